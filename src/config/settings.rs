@@ -1,0 +1,201 @@
+//! The validated settings. They compare equal when a reload can leave a bridge running.
+
+use std::time::Duration;
+
+use crate::broker::{BrokerOptions, Destination};
+use crate::mail::{Disposal, MailboxOptions, SmtpOptions};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub broker: BrokerOptions,
+    pub collect_interval: Duration,
+    /// Where the status goes every `collect_interval`.
+    pub status_topic: Option<Destination>,
+    pub bridges: Vec<Bridge>,
+    /// What loaded but deserves a word, each with its line and column.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bridge {
+    pub name: String,
+    pub enabled: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Role {
+    Inbound(Box<Inbound>),
+    Outbound(Box<Outbound>),
+}
+
+/// How mail is taken from a mailbox, whatever then becomes of it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Intake {
+    pub mailbox: MailboxOptions,
+    pub interval: Duration,
+    /// Mails per interval; `None` for no cap.
+    pub max_mails: Option<usize>,
+    /// In bytes, and never above `limits::MAIL_BYTES`.
+    pub max_size: usize,
+    /// Never `Flag`.
+    pub after_delivery: Disposal,
+    pub error_policy: InboundPolicy,
+    pub ledger: LedgerQueue,
+    pub respect_flow_control: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Inbound {
+    pub intake: Intake,
+    pub maillog: bool,
+    pub target: Destination,
+    pub persistent: bool,
+    pub priority: u8,
+    pub time_to_live: Option<Duration>,
+    pub transformer: Transformer,
+    pub multipart_format: MultipartFormat,
+    pub translations: Vec<Translation>,
+    pub default_properties: Vec<(String, String)>,
+    pub max_mail_age: Option<Duration>,
+    /// In the order in which they apply.
+    pub filters: Vec<Filter>,
+    pub reject_queue: Option<Destination>,
+    pub notice_queue: Destination,
+    pub notice_from: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outbound {
+    pub smtp: SmtpOptions,
+    pub maillog: bool,
+    pub source: Destination,
+    pub selector: Option<String>,
+    pub consumers: usize,
+    /// Topics only.
+    pub durable: bool,
+    pub error_policy: OutboundPolicy,
+    pub error_queue: Destination,
+    pub retry_interval: Duration,
+    pub max_rate: Option<Rate>,
+    /// A recipient's whole, lower-cased address must match.
+    pub allowed_recipients: Option<Pattern>,
+    pub envelope_sender: Option<String>,
+    /// The From of a mail that neither its message nor a default header gives one.
+    pub fallback_from: Option<String>,
+    pub transformer: Transformer,
+    pub multipart_text_as_html: bool,
+    pub content_type: Option<String>,
+    pub encoding: Option<&'static encoding_rs::Encoding>,
+    pub translations: Vec<Translation>,
+    pub default_headers: Vec<(String, String)>,
+    pub response: Response,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InboundPolicy {
+    Delete,
+    Flag,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OutboundPolicy {
+    Delete,
+    ErrorQueue,
+    Retry,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LedgerQueue {
+    /// Named from the mailbox, the target and the instance id.
+    Derived,
+    Named(String),
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Transformer {
+    Text,
+    /// Inbound only.
+    GenericText,
+    Multipart,
+    /// Inbound only.
+    GenericMultipart,
+    Raw,
+    /// A program and its arguments.
+    Exec(Vec<String>),
+    Http {
+        url: String,
+        ca_pem: Option<Vec<u8>>,
+    },
+    /// A name from the library's registry.
+    Registered(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MultipartFormat {
+    Json,
+    JmsObject,
+}
+
+/// A mail header and the message property that it becomes or comes from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Translation {
+    pub header: String,
+    pub property: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Filter {
+    pub name: String,
+    /// The filter matches when all of these do.
+    pub tests: Vec<Test>,
+    pub reject_on_match: bool,
+    pub return_to_sender: bool,
+    pub rejection_message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Test {
+    Header { name: String, pattern: Pattern },
+    Body(Pattern),
+    AttachmentType(Pattern),
+    LargerThan { bytes: usize },
+}
+
+/// The reply to a message's ReplyTo. Body and property values may hold placeholders.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Response {
+    pub ignore_reply_to: bool,
+    pub body: Option<String>,
+    pub properties: Vec<(String, String)>,
+    pub priority: Option<u8>,
+    pub persistent: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub mails: u32,
+    pub per: Duration,
+}
+
+/// A compiled regex that compares by its source.
+#[derive(Clone, Debug)]
+pub struct Pattern(pub regex::Regex);
+
+impl Bridge {
+    /// The name that is unique in a configuration, such as `inbound/orders`.
+    pub fn full_name(&self) -> String {
+        let direction = match self.role {
+            Role::Inbound(_) => "inbound",
+            Role::Outbound(_) => "outbound",
+        };
+        format!("{direction}/{}", self.name)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}

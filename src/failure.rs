@@ -1,0 +1,75 @@
+//! What went wrong, at which step, and whose fault it is.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+/// The result of anything that talks to a peer or handles a mail.
+pub type Result<T> = std::result::Result<T, Failure>;
+
+/// Whose failure it is. `bridge::policy` turns this into an action.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// It would hit every mail alike: connection, TLS, throttling, quota, a transformer that is down.
+    Bridge,
+    /// The peer refused our credentials. Quick retries could lock the account.
+    Login,
+    /// Another copy of the bridge holds the lock.
+    Standby,
+    /// This mail cannot go now but may later, as after a 4xx.
+    Deferred,
+    /// This mail can never go as it is. The error policy applies.
+    Message,
+    /// As `Message`, but the mail may be blameless (a 5.7.x, a panic, one of our limits), so no policy deletes it.
+    Protected,
+}
+
+/// A failure, worded for the operator. It never holds a secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub scope: Scope,
+    /// What was under way, as in "logging in to imap://mail.example.com:143".
+    pub step: String,
+    /// What happened, in the peer's words where it had any.
+    pub cause: String,
+    /// What the operator can do about it.
+    pub remedy: Option<String>,
+    /// How long the peer asked us to stay away.
+    pub wait: Option<Duration>,
+}
+
+impl Failure {
+    pub fn new(scope: Scope, step: impl Into<String>, cause: impl Display) -> Self {
+        Self { scope, step: step.into(), cause: cause.to_string(), remedy: None, wait: None }
+    }
+
+    /// A failure that no mail is charged with.
+    pub fn bridge(step: impl Into<String>, cause: impl Display) -> Self {
+        Self::new(Scope::Bridge, step, cause)
+    }
+
+    /// A permanent failure of one mail or message.
+    pub fn message(step: impl Into<String>, cause: impl Display) -> Self {
+        Self::new(Scope::Message, step, cause)
+    }
+
+    #[must_use]
+    pub fn remedy(self, remedy: impl Into<String>) -> Self {
+        Self { remedy: Some(remedy.into()), ..self }
+    }
+}
+
+impl Scope {
+    /// Whether one mail or message is at fault, so that the others can go on.
+    pub fn is_per_message(self) -> bool {
+        matches!(self, Self::Deferred | Self::Message | Self::Protected)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: {}", self.step, self.cause)?;
+        self.remedy.iter().try_for_each(|remedy| write!(out, "; {remedy}"))
+    }
+}
+
+impl std::error::Error for Failure {}

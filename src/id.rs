@@ -1,0 +1,19 @@
+//! Digests and unique names.
+
+use std::hash::{BuildHasher, RandomState};
+
+/// The first 128 bits of the SHA-256 of some fields. Stored names and ledgers depend on it never changing.
+pub fn digest(fields: &[&[u8]]) -> u128 {
+    let mut hasher = openssl::sha::Sha256::new();
+    for field in fields {
+        hasher.update(&(field.len() as u64).to_be_bytes());
+        hasher.update(field);
+    }
+    hasher.finish()[..16].iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte))
+}
+
+/// A number that no other call or process gives. Not for secrets.
+pub fn unique() -> u128 {
+    let keys = RandomState::new();
+    u128::from(keys.hash_one(0u8)) << 64 | u128::from(keys.hash_one(1u8))
+}

@@ -1,0 +1,16 @@
+//! Moves mail into message queues, and queue messages out as mail, through any STOMP broker.
+
+pub mod config;
+
+pub mod mail;
+
+pub mod mime;
+
+pub mod broker;
+
+pub mod net;
+
+pub mod failure;
+pub mod id;
+pub mod limits;
+pub mod stop;

@@ -1,0 +1,87 @@
+//! The one interface behind which POP3 and IMAP sit.
+
+use std::time::Duration;
+
+use crate::failure::{Failure, Result};
+
+/// A remote mailbox. A pass is `list`, any mix of `request`, `next` and `settle`, then `finish`.
+///
+/// It connects when it needs to. After an error it has dropped its socket, and the next `list` starts afresh.
+pub trait Mailbox: Send {
+    /// Lists the mails, oldest first. `known` is a UIDVALIDITY and a UID: while the former holds, IMAP may leave out
+    /// the mails up to and including the latter.
+    fn list(&mut self, known: Option<(u32, u32)>) -> Result<Listing>;
+
+    /// Asks for mails without waiting for them. Of a mail over `limit` bytes, little more than that is downloaded.
+    fn request(&mut self, mails: &[Listed], limit: usize) -> Result<()>;
+
+    /// Reads the next requested mail. Each comes exactly once; `None` means that all have come.
+    fn next(&mut self) -> Result<Option<Fetched>>;
+
+    /// Gives mails their fate, by number. It need not wait for the server; `finish` does.
+    fn settle(&mut self, numbers: &[u32], disposal: &Disposal) -> Result<()>;
+
+    /// Ends a pass, once the server has confirmed all that was settled.
+    fn finish(&mut self) -> Result<()>;
+
+    /// Waits between passes and tells whether the server has announced new mail.
+    /// It returns early, and cheaply, whenever the thread is woken.
+    fn wait(&mut self, timeout: Duration) -> Result<bool>;
+
+    /// Says goodbye between passes. Dropping the mailbox instead just closes the socket.
+    fn close(&mut self);
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    /// IMAP's UIDVALIDITY; 0 on POP3.
+    pub validity: u32,
+    pub mails: Vec<Listed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub id: MailId,
+    /// What commands call the mail during this pass: its UID, or its POP3 message number.
+    pub number: u32,
+    /// Marked `\Deleted` but not yet expunged.
+    pub deleted: bool,
+}
+
+/// The name that a mail keeps from one session to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum MailId {
+    Imap {
+        validity: u32,
+        uid: u32,
+    },
+    /// A digest of the UIDL and the listed size, since some servers reuse a UIDL. Ledgers store it.
+    Pop3([u8; 12]),
+}
+
+#[derive(Debug)]
+pub struct Fetched {
+    pub number: u32,
+    pub content: Content,
+}
+
+#[derive(Debug)]
+pub enum Content {
+    Whole(Vec<u8>),
+    /// The start of a mail that is over the limit, with its header.
+    TooLarge(Vec<u8>),
+    /// Somebody else removed it after the listing.
+    Gone,
+    /// The server will not give out this one mail.
+    Refused(Failure),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Disposal {
+    Delete,
+    Keep,
+    /// To this IMAP folder, which is created if it is missing.
+    Move(String),
+    /// Undelivered: it stays, on IMAP with `\Flagged`, and POP3 must not let the server hide it.
+    Flag,
+}

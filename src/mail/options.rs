@@ -1,0 +1,67 @@
+//! What the mail clients need to know.
+
+use crate::net::{Endpoint, OAuth2, Secret};
+
+/// A mail server and our login there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Account {
+    pub endpoint: Endpoint,
+    pub login: Option<Login>,
+    /// Logs the wire whatever `RUST_LOG` says.
+    pub debug: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Login {
+    pub user: String,
+    pub credential: Credential,
+    /// The mechanisms allowed, best first. Empty leaves the choice to the client.
+    pub mechanisms: Vec<Mechanism>,
+    /// The user to act as, where that is not `user`.
+    pub authorize_as: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Credential {
+    /// With an OAuth2 mechanism, this is taken as the access token.
+    Password(Secret),
+    OAuth2(OAuth2),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    Login,
+    XOAuth2,
+    OAuthBearer,
+    Apop,
+    /// POP3's USER and PASS, or IMAP's LOGIN command.
+    Native,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Pop3,
+    Imap,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MailboxOptions {
+    pub protocol: Protocol,
+    pub account: Account,
+    pub folder: String,
+    pub idle: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SmtpOptions {
+    pub account: Account,
+    /// The name in EHLO, where it is not the machine's.
+    pub hello_name: Option<String>,
+    /// False greets with HELO.
+    pub ehlo: bool,
+    /// False opens a connection for each mail.
+    pub reuse: bool,
+    pub dsn_notify: Option<String>,
+    pub dsn_return: Option<String>,
+}

@@ -1,0 +1,1 @@
+//! Bytes to mail and back. Pure.

@@ -1,0 +1,110 @@
+//! Where a server is, how to trust it and how to get a token for it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::limits;
+
+/// A server and the way to reach it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+    pub tls: Tls,
+    pub trust: Trust,
+    pub proxy: Option<Proxy>,
+    pub timeouts: Timeouts,
+}
+
+/// When TLS begins. The configuration has already resolved `auto`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tls {
+    None,
+    StartTls,
+    Implicit,
+}
+
+/// The certificates of a TLS connection. Files are held by content, so that a reload sees a renewed one.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trust {
+    /// PEM certificates that replace the system's.
+    pub ca_pem: Option<Vec<u8>>,
+    pub identity: Option<Identity>,
+}
+
+/// A client certificate with its chain, and its key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Identity {
+    pub certificate_pem: Vec<u8>,
+    pub key_pem: Secret,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Proxy {
+    pub kind: ProxyKind,
+    pub host: String,
+    pub port: u16,
+    pub login: Option<(String, Secret)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProxyKind {
+    Http,
+    Socks5,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    pub connect: Duration,
+    pub read: Duration,
+    pub write: Duration,
+}
+
+/// A password, token or key. It cannot be printed by accident.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Secret(String);
+
+/// Where access tokens come from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum OAuth2 {
+    Endpoint {
+        token_url: String,
+        client_id: String,
+        client_secret: Option<Secret>,
+        scope: Option<String>,
+        grant: Grant,
+        trust: Trust,
+    },
+    /// A program and its arguments; it prints the token.
+    Command(Vec<String>),
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Grant {
+    ClientCredentials,
+    RefreshToken(Secret),
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { connect: limits::CONNECT_TIMEOUT, read: limits::REPLY_TIMEOUT, write: limits::REPLY_TIMEOUT }
+    }
+}
+
+impl Secret {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("***")
+    }
+}
