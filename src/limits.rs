@@ -29,6 +29,38 @@ pub const PROPERTY_BYTES: usize = 4 * KIB;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Silence from a mail server that owes us a reply.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
+/// Silence from a mail server when we test a connection that has lain idle, or say goodbye.
+pub const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
+/// One reply of a POP3 or SMTP server or of a proxy, mails and listings aside.
+pub const REPLY_BYTES: usize = 64 * KIB;
+/// The listing of a mailbox: room for about a million mails.
+pub const LISTING_BYTES: usize = 64 * MIB;
+/// POP3 or IMAP commands awaiting their replies. They fit any socket buffer, so sending them never blocks.
+pub const PIPELINE_BYTES: usize = 16 * KIB;
+/// SMTP commands awaiting their replies. The replies fit any socket buffer, so the relay never blocks.
+pub const SMTP_PIPELINE_COMMANDS: usize = 100;
+/// Mails on their way to the relay at once.
+pub const SMTP_PIPELINE_MAILS: usize = 8;
+/// The largest mail that is sent before the relay has accepted its recipients.
+pub const SMTP_CHUNK_BYTES: usize = 64 * KIB;
+/// How long a connection to the relay may lie idle before it is tested.
+pub const SMTP_PROBE_AFTER: Duration = Duration::from_secs(2);
+/// How often IDLE is renewed, which also finds a dead connection.
+pub const IDLE_RENEWAL: Duration = Duration::from_secs(240);
+/// The least time between two logins when a server keeps hanging up on IDLE.
+pub const IDLE_REOPEN: Duration = Duration::from_secs(5);
+/// The longest wait over which an IMAP connection without IDLE is kept.
+pub const IMAP_LINGER: Duration = Duration::from_secs(60);
+/// How long a POP3 server may keep the mailbox locked for a connection that we have dropped.
+pub const POP3_UNLOCK: Duration = Duration::from_secs(5);
+/// The longest pause that a throttling server can ask for.
+pub const THROTTLE_WAIT: Duration = Duration::from_secs(3600);
+/// Getting an OAuth2 token from an endpoint or a command.
+pub const TOKEN_TIMEOUT: Duration = Duration::from_secs(30);
+/// An OAuth2 token, or the reply that holds it.
+pub const TOKEN_BYTES: usize = 64 * KIB;
+/// How long a token is used when its source names no lifetime.
+pub const TOKEN_LIFETIME: Duration = Duration::from_secs(300);
 
 // Broker
 

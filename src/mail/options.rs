@@ -1,6 +1,8 @@
 //! What the mail clients need to know.
 
-use crate::net::{Endpoint, OAuth2, Secret};
+use std::fmt;
+
+use crate::net::{Endpoint, OAuth2, Secret, Tls};
 
 /// A mail server and our login there.
 #[derive(Clone, Debug, PartialEq)]
@@ -64,4 +66,28 @@ pub struct SmtpOptions {
     pub reuse: bool,
     pub dsn_notify: Option<String>,
     pub dsn_return: Option<String>,
+}
+
+impl fmt::Display for MailboxOptions {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.protocol {
+            Protocol::Pop3 => out.write_str(&self.account.url("pop3")),
+            Protocol::Imap => write!(out, "{}/{}", self.account.url("imap"), self.folder),
+        }
+    }
+}
+
+impl fmt::Display for SmtpOptions {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.account.url("smtp"))
+    }
+}
+
+impl Account {
+    /// The account as a URL without the password.
+    pub(super) fn url(&self, scheme: &str) -> String {
+        let secure = if self.endpoint.tls == Tls::Implicit { "s" } else { "" };
+        let user = self.login.as_ref().map(|login| format!("{}@", login.user)).unwrap_or_default();
+        format!("{scheme}{secure}://{user}{}", self.endpoint)
+    }
 }

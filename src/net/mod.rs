@@ -1,5 +1,12 @@
 //! Connections, TLS, deadlines, HTTP and credentials.
 
+pub mod http;
+pub mod oauth2;
 mod options;
+mod proxy;
+mod socket;
+mod stream;
+mod tls;
 
 pub use options::{Endpoint, Grant, Identity, OAuth2, Proxy, ProxyKind, Secret, Timeouts, Tls, Trust};
+pub use stream::Stream;

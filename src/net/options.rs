@@ -1,6 +1,7 @@
 //! Where a server is, how to trust it and how to get a token for it.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use crate::limits;
 /// A server and the way to reach it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Endpoint {
+    /// A name or an address; IPv6 without brackets.
     pub host: String,
     pub port: u16,
     pub tls: Tls,
@@ -87,6 +89,21 @@ pub enum Grant {
     RefreshToken(Secret),
 }
 
+impl Endpoint {
+    /// Whether a host is this machine, judged without a name lookup.
+    pub fn is_loopback(host: &str) -> bool {
+        let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+        host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.to_canonical().is_loopback())
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { write!(out, "[{host}]:{port}") } else { write!(out, "{host}:{port}") }
+    }
+}
+
 impl Default for Timeouts {
     fn default() -> Self {
         Self { connect: limits::CONNECT_TIMEOUT, read: limits::REPLY_TIMEOUT, write: limits::REPLY_TIMEOUT }
@@ -100,6 +117,19 @@ impl Secret {
 
     pub fn expose(&self) -> &str {
         &self.0
+    }
+
+    /// A peer's words without this secret, even where the peer has quoted only a piece of it.
+    pub fn mask(&self, words: &str) -> String {
+        const TELLING_PIECE: usize = 12;
+        if self.0.is_empty() {
+            return words.to_owned();
+        }
+        let masked = words.replace(&self.0, "***");
+        let pieces = words.split(|letter: char| !letter.is_alphanumeric() && !"+/-_".contains(letter));
+        pieces
+            .filter(|piece| piece.len() >= TELLING_PIECE && self.0.contains(piece))
+            .fold(masked, |masked, piece| masked.replace(piece, "***"))
     }
 }
 

@@ -1,0 +1,154 @@
+//! Access tokens, shared by all bridges that name the same source.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use super::{Grant, OAuth2, Secret, Trust, http, tls};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::stop::Stop;
+
+/// A token that should be good now. `refused` is one that a server has just turned down.
+pub fn token(source: &OAuth2, refused: Option<&Secret>, stop: &Stop) -> Result<Secret> {
+    let cache = cache_of(source);
+    // The lock is held throughout, so that bridges starting together ask once. Ours may be the second turn.
+    stop.expect_back_within(2 * limits::TOKEN_TIMEOUT);
+    let mut cache = cache.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((token, renewal)) = &cache.access
+        && Instant::now() < *renewal
+        && refused != Some(token)
+    {
+        return Ok(token.clone());
+    }
+    cache.access = None;
+    stop.expect_back_within(limits::TOKEN_TIMEOUT);
+    let (token, lifetime) = match source {
+        OAuth2::Endpoint { token_url, client_id, client_secret, scope, grant, trust } => {
+            let client = Client { url: token_url, id: client_id, secret: client_secret.as_ref(), trust };
+            client.request(grant, scope.as_deref(), &mut cache.rotated)?
+        }
+        OAuth2::Command(words) => (only_word(run(words), "running token-command")?, limits::TOKEN_LIFETIME),
+        OAuth2::File(path) => {
+            let step = format!("reading token-file {}", path.display());
+            (only_word(File::open(path).and_then(read_bounded), &step)?, Duration::ZERO)
+        }
+    };
+    cache.access = Some((token.clone(), Instant::now() + lifetime.mul_f32(0.9)));
+    Ok(token)
+}
+
+#[derive(Default)]
+struct Cache {
+    /// The token, and when to renew it.
+    access: Option<(Secret, Instant)>,
+    /// The refresh token that the endpoint has issued in place of the configured one.
+    rotated: Option<Secret>,
+}
+
+fn cache_of(source: &OAuth2) -> Arc<Mutex<Cache>> {
+    static CACHES: Mutex<Vec<(OAuth2, Arc<Mutex<Cache>>)>> = Mutex::new(Vec::new());
+    let mut caches = CACHES.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, cache)) = caches.iter().find(|(known, _)| known == source) {
+        return cache.clone();
+    }
+    let cache = Arc::default();
+    caches.push((source.clone(), Arc::clone(&cache)));
+    cache
+}
+
+struct Client<'a> {
+    url: &'a str,
+    id: &'a str,
+    secret: Option<&'a Secret>,
+    trust: &'a Trust,
+}
+
+impl Client<'_> {
+    /// RFC 6749, sections 4.4 and 6.
+    fn request(&self, grant: &Grant, scope: Option<&str>, rotated: &mut Option<Secret>) -> Result<(Secret, Duration)> {
+        let (grant_type, refresh_token) = match grant {
+            Grant::ClientCredentials => ("client_credentials", None),
+            Grant::RefreshToken(configured) => ("refresh_token", Some(rotated.as_ref().unwrap_or(configured))),
+        };
+        let form = [
+            ("grant_type", Some(grant_type)),
+            ("client_id", Some(self.id)),
+            ("client_secret", self.secret.map(Secret::expose)),
+            ("refresh_token", refresh_token.map(Secret::expose)),
+            ("scope", scope),
+        ];
+        let step = format!("getting a token from {}", self.url);
+        let broken = |error: &dyn ToString| tls::explain(step.clone(), &error.to_string(), self.trust);
+        let response = http::agent(self.trust.ca_pem.as_deref(), limits::TOKEN_TIMEOUT)?
+            .post(self.url)
+            .send_form(form.into_iter().filter_map(|(name, value)| Some((name, value?))))
+            .map_err(|error| broken(&error))?;
+        let status = response.status();
+        let body = read_bounded(response.into_body().into_reader()).map_err(|error| broken(&error))?;
+        let reply: Value = serde_json::from_str(&body).unwrap_or_default();
+
+        let Some(token) = reply["access_token"].as_str().filter(|_| status.is_success()) else {
+            let words = ["error", "error_description"].map(|name| reply[name].as_str().unwrap_or_default()).join(" ");
+            let words = self.secret.into_iter().chain(refresh_token).fold(words, |words, secret| secret.mask(&words));
+            let cause = format!("HTTP status {status} and no token: {}", words.trim());
+            let scope = if matches!(status.as_u16(), 400 | 401) { Scope::Login } else { Scope::Bridge };
+            return Err(Failure::new(scope, step, cause.trim_end_matches([':', ' ']))
+                .remedy("check token-url, client-id, client-secret, scope and refresh-token"));
+        };
+        if let Some(next) = reply["refresh_token"].as_str() {
+            *rotated = Some(Secret::new(next));
+        }
+        // Microsoft's older endpoint sends the number as a string.
+        let seconds = reply["expires_in"].to_string().trim_matches('"').parse::<u32>();
+        Ok((Secret::new(token), seconds.map_or(limits::TOKEN_LIFETIME, |seconds| Duration::from_secs(seconds.into()))))
+    }
+}
+
+/// What a command prints. Its output is a socket because a pipe has no read timeout.
+fn run(words: &[String]) -> io::Result<String> {
+    let (program, arguments) = words.split_first().ok_or_else(|| io::Error::other("it is empty"))?;
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_read_timeout(Some(limits::TOKEN_TIMEOUT))?;
+    let deadline = Instant::now() + limits::TOKEN_TIMEOUT;
+    let mut child = Command::new(program).args(arguments).stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).spawn()?;
+    let output = read_bounded(ours);
+    await_success(&mut child, deadline).and(output)
+}
+
+fn await_success(child: &mut Child, deadline: Instant) -> io::Result<()> {
+    loop {
+        match child.try_wait()? {
+            Some(status) if status.success() => return Ok(()),
+            Some(status) => return Err(io::Error::other(format!("it ended with {status}"))),
+            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(5)),
+            None => {
+                child.kill()?;
+                child.wait()?;
+                return Err(io::Error::other(format!("it did not end within {:?}", limits::TOKEN_TIMEOUT)));
+            }
+        }
+    }
+}
+
+fn read_bounded(source: impl Read) -> io::Result<String> {
+    let text = io::read_to_string(source.take(limits::TOKEN_BYTES as u64 + 1))?;
+    if text.len() > limits::TOKEN_BYTES {
+        return Err(io::Error::other(format!("it gave more than {} bytes", limits::TOKEN_BYTES)));
+    }
+    Ok(text)
+}
+
+fn only_word(text: io::Result<String>, step: &str) -> Result<Secret> {
+    let text = text.map_err(|error| Failure::bridge(step, error))?;
+    match text.split_whitespace().collect::<Vec<_>>()[..] {
+        [token] => Ok(Secret::new(token)),
+        _ => Err(Failure::bridge(step, "it gave no token").remedy("it must give the access token and nothing else")),
+    }
+}
