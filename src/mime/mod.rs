@@ -1,1 +1,35 @@
-//! Bytes to mail and back. Pure.
+//! Bytes to mail and back. Reading forgives what real senders get wrong; composing is strict.
+
+mod address;
+mod charset;
+mod draft;
+mod field;
+mod headers;
+mod mail;
+mod parameters;
+mod part;
+#[cfg(test)]
+mod tests;
+mod transfer;
+mod words;
+
+pub use address::Address;
+pub use draft::{Content, Draft, DraftPart};
+pub use field::{format_date, rewrite};
+pub use headers::Headers;
+pub use mail::Mail;
+pub use parameters::Parameterized;
+pub use part::{Part, Role};
+
+/// The lines of some bytes, each with its line end.
+fn lines(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let line;
+        (line, rest) = rest.split_at(memchr::memchr(b'\n', rest).map_or(rest.len(), |end| end + 1));
+        (!line.is_empty()).then_some(line)
+    })
+}
+
+fn without_line_end(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
+}

@@ -1,0 +1,192 @@
+//! Lists of addresses. One odd entry does not spoil the others.
+
+use std::fmt;
+
+use crate::failure::{Failure, Result};
+
+/// One entry of a header such as `To`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub name: Option<String>,
+    /// Bare, as in `ann@example.com`; empty for `<>`. It may be anything: see `is_valid`.
+    pub address: String,
+}
+
+impl Address {
+    /// Reads addresses separated by commas or semicolons. Groups are flattened, and encoded words are left alone.
+    pub fn parse_list(text: &str) -> Vec<Self> {
+        let mut list = Vec::new();
+        // Entries that have no `@`: local users, or the start of a name as in `Doe, John <j@example.com>`.
+        let mut doubtful: Vec<Entry> = Vec::new();
+        for mut entry in entries(text) {
+            if entry.bracketed.is_none() && !entry.has_at_sign {
+                doubtful.push(entry);
+                continue;
+            }
+            if entry.bracketed.is_some() && !entry.phrase.trim().is_empty() {
+                entry.phrase = doubtful.drain(..).map(|start| start.phrase + ",").collect::<String>() + &entry.phrase;
+            }
+            doubtful.drain(..).chain([entry]).for_each(|entry| entry.add_to(&mut list));
+        }
+        doubtful.into_iter().for_each(|entry| entry.add_to(&mut list));
+        list
+    }
+
+    /// As `parse_list`, for the value of a header that is to be sent: one bad address fails it.
+    pub fn parse_valid(header: &str, text: &str) -> Result<Vec<Self>> {
+        let fail = |what: &str| {
+            let start: String = what.chars().take(100).collect();
+            Err(Failure::message(format!("reading the addresses for {header}"), format!("{start:?} is not an address")))
+        };
+        // What follows a line end was meant as another header, and must not pass for more addresses.
+        if text.trim().contains(super::words::is_control) {
+            return fail(text);
+        }
+        let list = Self::parse_list(text.trim());
+        match list.iter().find(|entry| !entry.is_valid()) {
+            Some(entry) => fail(&entry.address),
+            None => Ok(list),
+        }
+    }
+
+    /// Whether a header of this name holds addresses.
+    pub fn is_header(name: &str) -> bool {
+        const NAMES: [&str; 7] = ["from", "to", "cc", "bcc", "reply-to", "sender", "return-path"];
+        const RARE: [&str; 5] =
+            ["delivered-to", "disposition-notification-to", "resent-from", "resent-to", "resent-cc"];
+        NAMES.iter().chain(&RARE).any(|known| known.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether the address is safe in a header and in an SMTP command. A local user needs no domain.
+    pub fn is_valid(&self) -> bool {
+        let is_atom = |text: &str, extra: &str| {
+            !text.is_empty()
+                && text.chars().all(|c| extra.contains(c) || !(c.is_whitespace() || c == '"' || SPECIALS.contains(c)))
+        };
+        let (local, domain) = self.address.rsplit_once('@').unwrap_or((&self.address, "localhost"));
+        let quoted = local.strip_prefix('"').and_then(|local| local.strip_suffix('"'));
+        let literal = domain.strip_prefix('[').and_then(|domain| domain.strip_suffix(']'));
+        self.address.len() <= 254
+            && !self.address.contains(char::is_control)
+            && quoted.map_or(is_atom(local, "."), |quoted| is_atom(quoted, " ()[]:;@,."))
+            && literal.map_or(is_atom(domain, "."), |literal| is_atom(literal, ".:"))
+    }
+
+    pub fn domain(&self) -> Option<&str> {
+        self.address.rsplit_once('@').map(|(_, domain)| domain)
+    }
+
+    /// The addresses as one text that `parse_list` reads back.
+    pub fn join(list: &[Self]) -> String {
+        list.iter().map(Self::to_string).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            None if self.is_valid() => out.write_str(&self.address),
+            None => write!(out, "<{}>", self.address),
+            Some(name) if name.contains(|c| c == '"' || SPECIALS.contains(c)) || name.contains("  ") => {
+                write!(out, "{} <{}>", quote(name), self.address)
+            }
+            Some(name) => write!(out, "{name} <{}>", self.address),
+        }
+    }
+}
+
+pub(super) fn quote(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+const SPECIALS: &str = "()<>[]:;@\\,.";
+
+/// What stands between two commas.
+#[derive(Default)]
+struct Entry {
+    /// The text outside angle brackets and comments.
+    written: String,
+    /// The same without its quoting.
+    phrase: String,
+    has_at_sign: bool,
+    comment: String,
+    bracketed: Option<String>,
+}
+
+impl Entry {
+    fn add_to(self, list: &mut Vec<Address>) {
+        let name = |text: &str| Some(text.trim().to_owned()).filter(|name| !name.is_empty());
+        let written = self.written.trim();
+        if let Some(address) = self.bracketed {
+            list.push(Address { name: name(&self.phrase).or_else(|| name(&self.comment)), address });
+        } else if written.contains(' ')
+            && !written.contains('"')
+            && written.split_whitespace().all(|word| word.contains('@'))
+        {
+            list.extend(written.split_whitespace().map(|word| Address { name: None, address: word.to_owned() }));
+        } else if !written.is_empty() {
+            list.push(Address { name: name(&self.comment), address: written.to_owned() });
+        }
+    }
+}
+
+fn entries(mut rest: &str) -> Vec<Entry> {
+    let (mut entries, mut entry) = (Vec::new(), Entry::default());
+    // After a quote or comment that never ends, the later ones are plain text too. That keeps the time linear.
+    let mut balanced = true;
+    while let Some(first) = rest.chars().next() {
+        let mut length = first.len_utf8();
+        match first {
+            ',' | ';' => entries.push(std::mem::take(&mut entry)),
+            ':' if entry.bracketed.is_none() && !entry.has_at_sign => entry = Entry::default(),
+            '<' => {
+                if entry.bracketed.is_some() {
+                    entries.push(std::mem::take(&mut entry));
+                }
+                let inner = rest[1..].split(['>', '<']).next().unwrap_or_default();
+                length += inner.len() + usize::from(rest[1 + inner.len()..].starts_with('>'));
+                let routed = inner.split_once(':').filter(|_| inner.starts_with('@'));
+                entry.bracketed = Some(routed.map_or(inner, |(_route, address)| address).trim().to_owned());
+            }
+            '"' | '(' if balanced => {
+                let Some((inner, end)) = enclosed(rest) else {
+                    balanced = false;
+                    continue;
+                };
+                length = end;
+                if first == '(' {
+                    entry.comment = inner;
+                } else {
+                    entry.written += &rest[..end];
+                    entry.phrase += &inner;
+                }
+            }
+            _ => {
+                entry.has_at_sign |= first == '@';
+                entry.written.push(first);
+                entry.phrase.push(first);
+            }
+        }
+        rest = &rest[length..];
+    }
+    entries.push(entry);
+    entries
+}
+
+/// The content and the length of the quoted string or comment with which `text` starts.
+fn enclosed(text: &str) -> Option<(String, usize)> {
+    let is_comment = text.starts_with('(');
+    let (mut inner, mut depth) = (String::new(), 0_usize);
+    let mut characters = text.char_indices().skip(1);
+    while let Some((at, mut character)) = characters.next() {
+        match (character, is_comment) {
+            ('\\', _) => character = characters.next()?.1,
+            ('"', false) | (')', true) if depth == 0 => return Some((inner, at + 1)),
+            ('(', true) => depth += 1,
+            (')', true) => depth -= 1,
+            _ => {}
+        }
+        inner.push(character);
+    }
+    None
+}

@@ -1,0 +1,259 @@
+//! Composing a mail that any client reads and any relay passes on unchanged.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::{Parameterized, field, lines, mail, transfer, words};
+use crate::failure::{Failure, Result};
+use crate::{id, limits};
+
+/// The forms that one body can take side by side, in the order of RFC 2046: the best comes last.
+const ALTERNATIVES: [&str; 6] =
+    ["text/plain", "text/enriched", "text/watch-html", "text/x-amp-html", "text/html", "text/calendar"];
+
+/// A mail to be. Its structure follows from its parts.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Draft<'a> {
+    /// Plain text, not encoded. Date is added if it is missing, and Bcc is left out.
+    pub headers: Vec<(String, String)>,
+    /// Text without a file name is the body; plain text and HTML become alternatives.
+    /// A part to whose content id the HTML refers is embedded in it. All others are attached.
+    pub parts: Vec<DraftPart<'a>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DraftPart<'a> {
+    /// It may have parameters.
+    pub content_type: String,
+    pub filename: Option<String>,
+    pub content_id: Option<String>,
+    pub content: Content<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content<'a> {
+    /// Sent as UTF-8. In a body, line ends become CRLF.
+    Text(Cow<'a, str>),
+    Bytes(Cow<'a, [u8]>),
+    /// Bytes that are encoded already.
+    Base64(Cow<'a, str>),
+}
+
+impl<'a> DraftPart<'a> {
+    /// A body.
+    pub fn text(content_type: &str, text: impl Into<Cow<'a, str>>) -> Self {
+        Self {
+            content_type: content_type.into(),
+            filename: None,
+            content_id: None,
+            content: Content::Text(text.into()),
+        }
+    }
+
+    /// An attachment.
+    pub fn file(content_type: &str, filename: &str, bytes: impl Into<Cow<'a, [u8]>>) -> Self {
+        let content = Content::Bytes(bytes.into());
+        Self { content_type: content_type.into(), filename: Some(filename.into()), content_id: None, content }
+    }
+}
+
+impl Draft<'_> {
+    /// The mail, in short lines that end in CRLF. It is 7-bit, unless an address is not.
+    pub fn compose(&self) -> Result<Vec<u8>> {
+        if self.parts.len() > limits::MIME_PARTS {
+            let cause = format!("it has more than {} parts", limits::MIME_PARTS);
+            return Err(Failure::new(crate::failure::Scope::Protected, "composing the mail", cause));
+        }
+        let mut out = Vec::with_capacity(self.parts.iter().map(|part| part.content.room() + 512).sum::<usize>() + 512);
+        let is_ours = |name: &str| {
+            ["content-type", "content-transfer-encoding", "mime-version"]
+                .iter()
+                .any(|ours| ours.eq_ignore_ascii_case(name))
+        };
+        for (name, value) in self.headers.iter().filter(|(name, _)| !is_ours(name)) {
+            field::write(name, value, &mut out)?;
+        }
+        if !self.headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("date")) {
+            field::fold("Date", &field::format_date(Timestamp::now()), &mut out);
+        }
+        out.extend_from_slice(b"MIME-Version: 1.0\r\n");
+        let empty = [DraftPart::text("text/plain", "")];
+        arrange(if self.parts.is_empty() { &empty } else { &self.parts }).write(true, &mut out)?;
+        Ok(out)
+    }
+}
+
+impl Content<'_> {
+    /// About its size once encoded.
+    fn room(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Base64(text) => text.len() + text.len() / 16,
+            Self::Bytes(bytes) => bytes.len() + bytes.len() / 5 * 2,
+        }
+    }
+}
+
+enum Entity<'p> {
+    Leaf(Leaf<'p>),
+    /// The content type but for its boundary, and the children.
+    Multipart(&'static str, Vec<Entity<'p>>),
+}
+
+struct Leaf<'p> {
+    part: &'p DraftPart<'p>,
+    content_type: Parameterized,
+    is_body: bool,
+    is_embedded: bool,
+}
+
+/// Builds mixed(alternative(plain, related(HTML, pictures)), attachments), less the levels that are not needed.
+fn arrange<'p>(parts: &'p [DraftPart<'p>]) -> Entity<'p> {
+    let leaves: Vec<_> = parts.iter().enumerate().map(|(index, part)| Leaf::new(part, index == 0)).collect();
+    let mut shown = HashSet::new();
+    if parts.iter().any(|part| part.content_id.is_some()) {
+        for leaf in leaves.iter().filter(|leaf| leaf.is_body && leaf.content_type.value == "text/html") {
+            if let Content::Text(html) = &leaf.part.content {
+                shown.extend(mail::references(html));
+            }
+        }
+    }
+    let mut forms = [const { None }; ALTERNATIVES.len()];
+    let (mut embedded, mut others) = (Vec::new(), Vec::new());
+    for leaf in leaves {
+        let form = ALTERNATIVES.iter().position(|&form| leaf.is_body && form == leaf.content_type.value);
+        match form.map(|form| &mut forms[form]) {
+            Some(slot @ None) => *slot = Some(leaf),
+            _ if !leaf.is_body && leaf.content_id().is_some_and(|id| shown.contains(id)) => {
+                embedded.push(Entity::Leaf(Leaf { is_embedded: true, ..leaf }));
+            }
+            _ => others.push(Entity::Leaf(leaf)),
+        }
+    }
+    let forms = forms.into_iter().flatten().filter_map(|leaf| {
+        let pictures = if leaf.content_type.value == "text/html" { std::mem::take(&mut embedded) } else { Vec::new() };
+        Entity::group(
+            "multipart/related; type=\"text/html\"",
+            [Entity::Leaf(leaf)].into_iter().chain(pictures).collect(),
+        )
+    });
+    let body = Entity::group("multipart/alternative", forms.collect());
+    let mut children: Vec<_> = body.into_iter().chain(others).collect();
+    // A lone attachment stays wrapped: not every client shows one that is the whole mail.
+    match children.as_slice() {
+        [Entity::Multipart(..) | Entity::Leaf(Leaf { is_body: true, .. })] => children.remove(0),
+        _ => Entity::Multipart("multipart/mixed", children),
+    }
+}
+
+impl Entity<'_> {
+    fn group(content_type: &'static str, mut children: Vec<Self>) -> Option<Self> {
+        if children.len() > 1 { Some(Self::Multipart(content_type, children)) } else { children.pop() }
+    }
+
+    fn write(self, is_whole_mail: bool, out: &mut Vec<u8>) -> Result<()> {
+        let (content_type, children) = match self {
+            Self::Leaf(leaf) => return leaf.write(is_whole_mail, out),
+            Self::Multipart(content_type, children) => (content_type, children),
+        };
+        let boundary = format!("=_{:032x}", id::unique());
+        field::fold("Content-Type", &format!("{content_type}; boundary=\"{boundary}\""), out);
+        for child in children {
+            out.extend_from_slice(format!("\r\n--{boundary}\r\n").as_bytes());
+            child.write(false, out)?;
+        }
+        out.extend_from_slice(format!("\r\n--{boundary}--\r\n").as_bytes());
+        Ok(())
+    }
+}
+
+impl<'p> Leaf<'p> {
+    fn new(part: &'p DraftPart<'p>, is_first: bool) -> Self {
+        let is_text = matches!(part.content, Content::Text(_));
+        let mut content_type = Parameterized::parse(&part.content_type);
+        if !content_type.is_media_type() {
+            content_type.value = if is_text { "text/plain" } else { "application/octet-stream" }.to_owned();
+        }
+        let has_text_type = content_type.value.starts_with("text/");
+        if is_text && (has_text_type || content_type.get("charset").is_some()) {
+            content_type.set("charset", Some("utf-8"));
+        }
+        // Clients offer their buttons only for an invitation that is an alternative.
+        let is_invitation = content_type.value == "text/calendar" && content_type.get("method").is_some();
+        let reads_as_text = if is_first { is_text || has_text_type } else { is_text && has_text_type };
+        let is_body = part.filename.is_none() && (reads_as_text || is_invitation) && !is_composite(&content_type);
+        Self { part, content_type, is_body, is_embedded: false }
+    }
+
+    fn content_id(&self) -> Option<&'p str> {
+        self.part.content_id.as_deref().map(|id| id.trim_matches(['<', '>']))
+    }
+
+    fn write(mut self, is_whole_mail: bool, out: &mut Vec<u8>) -> Result<()> {
+        let not_base64 = |error| Failure::message("composing the mail", format!("a part is not valid base64: {error}"));
+        let bytes = match &self.part.content {
+            Content::Text(text) if self.is_body => {
+                // Only quoted-printable can say that the last line of a mail has no line end.
+                let is_open = is_whole_mail && !text.is_empty() && !text.ends_with('\n');
+                if is_open || !transfer::is_7bit(text.as_bytes()) {
+                    self.write_header("quoted-printable", out)?;
+                    transfer::encode_quoted_printable(text.as_bytes(), out);
+                } else {
+                    self.write_header("7bit", out)?;
+                    transfer::write_crlf(text.as_bytes(), out);
+                }
+                return Ok(());
+            }
+            Content::Base64(encoded) if !is_composite(&self.content_type) => {
+                self.write_header("base64", out)?;
+                return transfer::rewrap_base64(encoded.as_bytes(), out).map_err(not_base64);
+            }
+            Content::Base64(encoded) => transfer::decode_strict_base64(encoded.as_bytes()).map_err(not_base64)?.into(),
+            Content::Text(text) => Cow::Borrowed(text.as_bytes()),
+            Content::Bytes(bytes) => Cow::Borrowed(bytes.as_ref()),
+        };
+        if is_composite(&self.content_type) {
+            // RFC 2046 allows these types no encoding. One that needs it keeps its bytes and gives up its type.
+            if transfer::is_7bit(&bytes) && lines(&bytes).all(|line| line.ends_with(b"\r\n") || !line.ends_with(b"\n"))
+            {
+                self.write_header("7bit", out)?;
+                out.extend_from_slice(&bytes);
+                return Ok(());
+            }
+            self.content_type = Parameterized::parse("application/octet-stream; name=attached.eml");
+        }
+        self.write_header("base64", out)?;
+        transfer::encode_base64(&bytes, out);
+        Ok(())
+    }
+
+    fn write_header(&mut self, transfer_encoding: &str, out: &mut Vec<u8>) -> Result<()> {
+        let filename = self.part.filename.as_ref().map(|name| name.replace(char::is_control, " "));
+        let mut content_type = String::new();
+        if let Some(name) = &filename {
+            self.content_type.set("name", Some(name.as_str()).filter(|name| !words::needs_encoding(name)));
+            if words::needs_encoding(name) {
+                // For the clients that do not know RFC 2231.
+                content_type = format!("; name=\"{}\"", words::encode(name));
+            }
+        }
+        content_type.insert_str(0, &self.content_type.to_string());
+        field::fold("Content-Type", &content_type, out);
+        field::fold("Content-Transfer-Encoding", transfer_encoding, out);
+        if let Some(id) = self.content_id() {
+            field::write("Content-ID", &format!("<{id}>"), out)?;
+        }
+        if !self.is_body {
+            let mut disposition = Parameterized::parse(if self.is_embedded { "inline" } else { "attachment" });
+            disposition.set("filename", filename.as_deref());
+            field::fold("Content-Disposition", &disposition.to_string(), out);
+        }
+        out.extend_from_slice(b"\r\n");
+        Ok(())
+    }
+}
+
+fn is_composite(content_type: &Parameterized) -> bool {
+    content_type.value.starts_with("message/") || content_type.value.starts_with("multipart/")
+}

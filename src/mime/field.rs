@@ -1,0 +1,94 @@
+//! Writing header fields, into a new mail or an existing one.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimePrinter;
+
+use super::{Address, Headers, mail, transfer, words};
+use crate::failure::{Failure, Result};
+
+/// RFC 2047's longest line with an encoded word in it.
+const FOLD_AT: usize = 76;
+
+/// A whole mail, made fit to send: `fields` replace those of their names, Bcc goes, and lines end in CRLF.
+pub fn rewrite(raw: &[u8], fields: &[(String, String)]) -> Result<Vec<u8>> {
+    let headers = Headers::parse(raw);
+    mail::check_header_size(&headers)?;
+    let mut out = Vec::with_capacity(raw.len() + raw.len() / 32 + 512);
+    for field in &headers.fields {
+        if !is_blind(field.name) && !fields.iter().any(|(name, _)| name.eq_ignore_ascii_case(field.name)) {
+            out.extend_from_slice(field.name.as_bytes());
+            out.push(b':');
+            // A lone CR must not become a line end here, where it would start a field.
+            for line in super::lines(field.value).map(super::without_line_end) {
+                out.extend(line.iter().map(|&byte| if byte == b'\r' { b' ' } else { byte }));
+                out.extend_from_slice(b"\r\n");
+            }
+        }
+    }
+    fields.iter().try_for_each(|(name, value)| write(name, value, &mut out))?;
+    out.extend_from_slice(b"\r\n");
+    transfer::write_crlf(&raw[headers.length..], &mut out);
+    if !out.ends_with(b"\n") {
+        out.extend_from_slice(b"\r\n");
+    }
+    Ok(out)
+}
+
+/// The value of a Date field, in UTC.
+pub fn format_date(time: Timestamp) -> String {
+    // Only a year before 0 has no such form.
+    DateTimePrinter::new().timestamp_to_string(&time).unwrap_or_default().replace("-0000", "+0000")
+}
+
+/// Writes a user's text as one field, whatever it holds. Bcc is never written.
+pub(super) fn write(name: &str, value: &str, out: &mut Vec<u8>) -> Result<()> {
+    if !Headers::is_name(name) {
+        return Err(Failure::message("composing the mail", format!("{name:?} cannot be the name of a header")));
+    }
+    if is_blind(name) {
+        return Ok(());
+    }
+    let addresses = if Address::is_header(name) { Address::parse_valid(name, value)? } else { Vec::new() };
+    if addresses.is_empty() {
+        fold(name, &encode(value.trim()), out);
+        return Ok(());
+    }
+    // An address has no encoded form. One that is not ASCII stays UTF-8, as SMTPUTF8 allows.
+    let list = addresses.into_iter().map(|entry| match &entry.name {
+        Some(name) if name.len() > 300 || words::needs_encoding(name) => {
+            format!("{} <{}>", words::encode(name), entry.address)
+        }
+        _ => entry.to_string(),
+    });
+    fold(name, &list.collect::<Vec<_>>().join(", "), out);
+    Ok(())
+}
+
+/// Writes a value that needs no encoding, breaking its lines at spaces.
+pub(super) fn fold(name: &str, value: &str, out: &mut Vec<u8>) {
+    let mut line_start = out.len();
+    out.extend_from_slice(name.as_bytes());
+    out.push(b':');
+    for (index, word) in value.split(' ').enumerate() {
+        if index > 0 && !word.trim_ascii().is_empty() && out.len() - line_start + word.len() >= FOLD_AT {
+            out.extend_from_slice(b"\r\n");
+            line_start = out.len();
+        }
+        out.push(b' ');
+        out.extend_from_slice(word.as_bytes());
+    }
+    out.extend_from_slice(b"\r\n");
+}
+
+fn encode(text: &str) -> Cow<'_, str> {
+    if text.contains(words::is_control) {
+        return encode(text.replace("\r\n", " ").replace(words::is_control, " ").trim()).into_owned().into();
+    }
+    if words::needs_encoding(text) { words::encode(text).into() } else { text.into() }
+}
+
+fn is_blind(name: &str) -> bool {
+    name.eq_ignore_ascii_case("bcc") || name.eq_ignore_ascii_case("resent-bcc")
+}

@@ -1,0 +1,131 @@
+//! The header of a mail or of one of its parts.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+
+use super::{Address, Parameterized, charset, lines, without_line_end, words};
+use crate::limits;
+
+/// Header fields, decoded when asked for. Names are compared without regard to case.
+#[derive(Clone, Debug, Default)]
+pub struct Headers<'a> {
+    pub(super) fields: Vec<Field<'a>>,
+    /// Where the body starts.
+    pub(super) length: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Field<'a> {
+    pub name: &'a str,
+    /// From after the colon to the end of its last line.
+    pub value: &'a [u8],
+}
+
+impl<'a> Headers<'a> {
+    /// Reads the header of a whole or cut-off mail, up to `limits::MAIL_HEADER_BYTES`.
+    /// It ends at a blank line, or at a line that is no field: some senders forget the blank one.
+    pub fn parse(raw: &'a [u8]) -> Self {
+        let mut fields = Vec::<Field>::with_capacity(16);
+        let mut length = if raw.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 };
+        for line in lines(&raw[length..]) {
+            let (end, is_indented) = (length + line.len(), matches!(line, [b' ' | b'\t', ..]));
+            if length > limits::MAIL_HEADER_BYTES {
+                return Self { fields, length };
+            } else if without_line_end(line).is_empty() {
+                length = if fields.is_empty() && length > 0 { 0 } else { end };
+                return Self { fields, length };
+            } else if is_indented && let Some(field) = fields.last_mut() {
+                field.value = &raw[length - field.value.len()..end];
+            } else if let Some(field) = Field::parse(line.trim_ascii_start()) {
+                fields.push(field);
+            } else if !(fields.is_empty() && (is_indented || line.starts_with(b"From "))) {
+                break;
+            }
+            length = end;
+        }
+        Self { length: if fields.is_empty() { 0 } else { length }, fields }
+    }
+
+    /// Whether a field can have this name.
+    pub fn is_name(name: &str) -> bool {
+        (1..=200).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_graphic() && byte != b':')
+    }
+
+    /// The first field of this name, unfolded and decoded. It holds no control character but tabs.
+    pub fn get(&self, name: &str) -> Option<String> {
+        self.all(name).next()
+    }
+
+    pub fn all(&self, name: &str) -> impl Iterator<Item = String> {
+        self.named(name).map(Field::decoded)
+    }
+
+    /// Every field's name and decoded value, in order.
+    pub fn iter(&self) -> impl Iterator<Item = (&'a str, String)> {
+        self.fields.iter().map(|field| (field.name, field.decoded()))
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.named(name).next().is_some()
+    }
+
+    /// The addresses in all fields of this name, their names decoded.
+    pub fn addresses(&self, name: &str) -> Vec<Address> {
+        let list = self.named(name).flat_map(|field| Address::parse_list(&field.unfolded()));
+        list.map(|Address { name, address }| Address {
+            name: name.map(|name| words::decode(&name)),
+            address: if address.contains(char::is_control) { address.replace(char::is_control, " ") } else { address },
+        })
+        .collect()
+    }
+
+    /// The date in the first field of this name, which may be `Received`. An unknown zone counts as UTC.
+    pub fn date(&self, name: &str) -> Option<Timestamp> {
+        let value = self.named(name).next()?.unfolded();
+        let date = value.rsplit(';').next()?.split('(').next()?.trim();
+        if let Ok(iso_8601) = date.parse() {
+            return Some(iso_8601);
+        }
+        let (time, zone) = date.rsplit_once(' ')?;
+        let offset = match zone {
+            "BST" | "CET" | "MET" | "MEZ" | "WEST" => "+0100",
+            "CEST" | "MEST" | "MESZ" | "EET" => "+0200",
+            "EEST" | "MSK" => "+0300",
+            "JST" | "KST" => "+0900",
+            _ => "+0000",
+        };
+        let seconds = mailparse::dateparse(date).or_else(|_| mailparse::dateparse(&format!("{time} {offset}"))).ok()?;
+        // Text that is no date at all gives zero.
+        Timestamp::from_second(seconds).ok().filter(|_| seconds != 0)
+    }
+
+    pub(super) fn parameterized(&self, name: &str) -> Parameterized {
+        self.named(name).next().map(|field| Parameterized::parse(&field.unfolded())).unwrap_or_default()
+    }
+
+    fn named(&self, name: &str) -> impl Iterator<Item = Field<'a>> {
+        self.fields.iter().copied().filter(move |field| field.name.eq_ignore_ascii_case(name))
+    }
+}
+
+impl<'a> Field<'a> {
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        let colon = memchr::memchr(b':', line)?;
+        let name = str::from_utf8(line[..colon].trim_ascii_end()).ok()?;
+        let value = &line[colon + 1..];
+        (Headers::is_name(name) && !value.starts_with(b"//")).then_some(Self { name, value })
+    }
+
+    fn unfolded(self) -> Cow<'a, str> {
+        let text = charset::decode(self.value.trim_ascii(), "");
+        if !text.contains('\n') {
+            return text;
+        }
+        text.lines().map(|line| line.strip_prefix([' ', '\t']).unwrap_or(line)).collect::<Vec<_>>().join(" ").into()
+    }
+
+    fn decoded(self) -> String {
+        words::decode(&self.unfolded())
+    }
+}

@@ -1,0 +1,147 @@
+//! The structure of a mail: finding its parts, and telling the body from the attachments.
+
+use std::collections::HashSet;
+
+use memchr::memmem;
+use percent_encoding::percent_decode_str;
+
+use super::{Headers, Part, Role, lines, without_line_end};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+
+/// A mail that borrows its bytes and decodes them only when asked.
+#[derive(Clone, Debug)]
+pub struct Mail<'a> {
+    raw: &'a [u8],
+    headers: Headers<'a>,
+    parts: Vec<Part<'a>>,
+}
+
+impl<'a> Mail<'a> {
+    /// Takes any bytes, and fails only past a limit.
+    pub fn parse(raw: &'a [u8]) -> Result<Self> {
+        let headers = Headers::parse(raw);
+        let mut parts = Vec::new();
+        collect(&headers, raw, "", 0, &mut parts)?;
+        find_inline_pictures(&mut parts);
+        parts.sort_by_key(|part| part.role.min(Role::Inline));
+        Ok(Self { raw, headers, parts })
+    }
+
+    pub fn raw(&self) -> &'a [u8] {
+        self.raw
+    }
+
+    pub fn headers(&self) -> &Headers<'a> {
+        &self.headers
+    }
+
+    /// At least one: the plain body, its alternatives, and then the other parts in their order.
+    pub fn parts(&self) -> &[Part<'a>] {
+        &self.parts
+    }
+
+    /// The whole body in one of its formats. Apple Mail and mailing lists send it in pieces.
+    pub fn body(&self, role: Role) -> Option<String> {
+        let pieces = self.parts.iter().filter(|part| part.role == role).map(|part| part.text().into_owned());
+        pieces.reduce(|body, piece| if body.is_empty() || body.ends_with('\n') { body } else { body + "\n" } + &piece)
+    }
+}
+
+/// The content ids to which some HTML refers.
+pub(super) fn references(html: &str) -> impl Iterator<Item = String> {
+    let words = html.split(['"', '\'', '(', ')', '<', '>', ' ', '\n']);
+    let ids = words.filter_map(|word| word.split_once("cid:").or_else(|| word.split_once("CID:")));
+    ids.flat_map(|(_, id)| [id.trim().to_owned(), percent_decode_str(id.trim()).decode_utf8_lossy().into_owned()])
+}
+
+pub(super) fn check_header_size(headers: &Headers) -> Result<()> {
+    within(headers.length, limits::MAIL_HEADER_BYTES, "bytes in one header")
+}
+
+/// Adds the leaves of one entity, whose `parent` is the type of the multipart around it.
+fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, parts: &mut Vec<Part<'a>>) -> Result<()> {
+    check_header_size(headers)?;
+    let body = &raw[headers.length..];
+    let mut content_type = headers.parameterized("content-type");
+    if content_type.value.is_empty() && parent == "multipart/digest" {
+        content_type.value = "message/rfc822".to_owned();
+    }
+    let boundary = content_type.get("boundary").filter(|_| content_type.value.starts_with("multipart/"));
+    let children = boundary.map(|boundary| split(body, boundary.trim_end())).unwrap_or_default();
+    if children.is_empty() {
+        let mut part = Part::new(headers, content_type, body);
+        // An invitation holds more than the text beside it, so it is not just another form of that.
+        let is_alternative = parent == "multipart/alternative" && part.content_type != "text/calendar";
+        if part.role == Role::OtherText && !is_alternative && !parts.is_empty() {
+            part.role = Role::Attachment;
+        }
+        let is_unnamed_resource = parent == "multipart/related" && part.filename.is_none();
+        if is_unnamed_resource && part.content_type.starts_with("image/") {
+            part.role = Role::Inline;
+        }
+        parts.push(part);
+        return within(parts.len(), limits::MIME_PARTS, "parts");
+    }
+    within(depth + 1, limits::MIME_DEPTH, "levels of nesting")?;
+    let mut body_format = None;
+    for child in children {
+        let start = parts.len();
+        collect(&Headers::parse(child), child, &content_type.value, depth + 1, parts)?;
+        // Outside an alternative, text in another format is further content. Taken for an alternative, it would be lost.
+        let added = &mut parts[start..];
+        if let Some(format) = added.iter().map(|part| part.role).min().filter(|role| role.is_body())
+            && *body_format.get_or_insert(format) != format
+            && content_type.value != "multipart/alternative"
+        {
+            added.iter_mut().filter(|part| part.role.is_body()).for_each(|part| part.role = Role::Attachment);
+        }
+    }
+    Ok(())
+}
+
+/// The entities between the boundary lines, or none if there is no such line. The closing line may be missing.
+fn split<'a>(body: &'a [u8], boundary: &str) -> Vec<&'a [u8]> {
+    let delimiter = format!("--{boundary}");
+    let (mut children, mut start) = (Vec::new(), None);
+    for at in memmem::find_iter(body, &delimiter).filter(|&at| at == 0 || body[at - 1] == b'\n') {
+        let after = at + delimiter.len();
+        let rest_of_line = lines(&body[after..]).next().unwrap_or_default();
+        let is_closing = match rest_of_line.trim_ascii_end() {
+            b"" => false,
+            b"--" => true,
+            _ => continue,
+        };
+        children.extend(start.and_then(|start| body.get(start..at)).map(without_line_end));
+        if is_closing || children.len() > limits::MIME_PARTS {
+            return children;
+        }
+        start = Some(after + rest_of_line.len());
+    }
+    children.extend(start.map(|start| &body[start..]).filter(|last| !last.trim_ascii().is_empty()));
+    children
+}
+
+/// A picture belongs to the HTML only if that can show it. Any other is an attachment.
+fn find_inline_pictures(parts: &mut [Part]) {
+    let is_candidate = |part: &Part| part.content_type.starts_with("image/");
+    if !parts.iter().any(is_candidate) {
+        return;
+    }
+    let pages: Vec<_> = parts.iter().filter(|part| part.role == Role::Html).map(Part::text).collect();
+    let shown: HashSet<_> = pages.iter().flat_map(|html| references(html)).collect();
+    for part in parts.iter_mut().filter(|part| is_candidate(part)) {
+        if pages.is_empty() {
+            part.role = Role::Attachment;
+        } else if part.content_id.as_ref().is_some_and(|id| shown.contains(id)) {
+            part.role = Role::Inline;
+        }
+    }
+}
+
+fn within(count: usize, limit: usize, what: &str) -> Result<()> {
+    if count > limit {
+        return Err(Failure::new(Scope::Protected, "reading the mail", format!("it has more than {limit} {what}")));
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! The values of Content-Type and Content-Disposition, with RFC 2231's continuations and charsets.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use super::address::quote;
+use super::{charset, words};
+
+/// A value such as `text/plain; charset=utf-8`. It displays as ASCII that can be folded at any space.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Parameterized {
+    /// In lower case.
+    pub value: String,
+    /// Names in lower case, values decoded.
+    pub parameters: Vec<(String, String)>,
+}
+
+impl Parameterized {
+    pub fn parse(text: &str) -> Self {
+        let text = text.trim_start();
+        let (value, mut rest) = text.split_at(text.find([';', ' ', '\t', '(']).unwrap_or(text.len()));
+        let mut plain = Vec::new();
+        let mut split = BTreeMap::<String, BTreeMap<u32, Piece>>::new();
+        while let Some((before, after)) = rest.split_once('=') {
+            let name = before.trim_end().rsplit([';', ' ', '\t', ')']).next().unwrap_or_default().to_ascii_lowercase();
+            let text;
+            (text, rest) = parameter_value(after.trim_start());
+            match name.split_once('*') {
+                Some((name, suffix)) => {
+                    let number = suffix.trim_end_matches('*').parse().unwrap_or(0);
+                    let is_encoded = suffix.is_empty() || suffix.ends_with('*');
+                    split.entry(name.to_owned()).or_default().insert(number, Piece { text, is_encoded });
+                }
+                None => plain.push((name, text)),
+            }
+        }
+        // These come first because they are the better ones: the plain form is there for old readers.
+        let joined = split.into_iter().map(|(name, pieces)| (name, join(&pieces)));
+        let parameters = joined.chain(plain).filter(|(name, _)| is_token(name)).collect();
+        Self { value: value.to_ascii_lowercase(), parameters }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// Sets a parameter, or with `None` removes it.
+    pub fn set(&mut self, name: &str, value: Option<&str>) {
+        self.parameters.retain(|(key, _)| key != name);
+        self.parameters.extend(value.map(|value| (name.to_owned(), value.to_owned())));
+    }
+
+    /// Whether the value has the form `type/subtype`.
+    pub fn is_media_type(&self) -> bool {
+        self.value.split_once('/').is_some_and(|(main, sub)| is_token(main) && is_token(sub))
+    }
+}
+
+impl fmt::Display for Parameterized {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+        const LONGEST_PLAIN: usize = 255;
+        const CHARACTERS_A_PIECE: usize = 60;
+        out.write_str(&self.value)?;
+        for (name, value) in &self.parameters {
+            if is_token(value) && !name.ends_with("name") {
+                write!(out, "; {name}={value}")?;
+            } else if value.len() <= LONGEST_PLAIN && !words::needs_encoding(value) && !value.contains(char::is_control)
+            {
+                write!(out, "; {name}={}", quote(value))?;
+            } else if value.chars().count() <= CHARACTERS_A_PIECE {
+                write!(out, "; {name}*=utf-8''{}", utf8_percent_encode(value, ESCAPED))?;
+            } else {
+                for (number, piece) in value.chars().collect::<Vec<_>>().chunks(CHARACTERS_A_PIECE).enumerate() {
+                    let (charset, piece) = (if number == 0 { "utf-8''" } else { "" }, String::from_iter(piece));
+                    write!(out, "; {name}*{number}*={charset}{}", utf8_percent_encode(&piece, ESCAPED))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Piece {
+    text: String,
+    is_encoded: bool,
+}
+
+/// Joins the bytes before decoding them, as a character may be split between pieces.
+fn join(pieces: &BTreeMap<u32, Piece>) -> String {
+    let (mut bytes, mut label) = (Vec::new(), "");
+    for (index, piece) in pieces.values().enumerate() {
+        let mut text = piece.text.as_str();
+        if !piece.is_encoded {
+            bytes.extend_from_slice(text.as_bytes());
+            continue;
+        }
+        if index == 0
+            && let Some((charset, rest)) = text.split_once('\'')
+            && let Some((_language, rest)) = rest.split_once('\'')
+        {
+            (label, text) = (charset, rest);
+        }
+        bytes.extend(percent_decode_str(text));
+    }
+    charset::decode(&bytes, label).into_owned()
+}
+
+/// The value with which `text` starts, and what follows it.
+fn parameter_value(text: &str) -> (String, &str) {
+    let Some(quoted) = text.strip_prefix('"') else {
+        // Some senders leave a file name with spaces unquoted.
+        let (value, rest) = text.split_at(text.find(';').unwrap_or(text.len()));
+        let value = value.trim_end();
+        let commented = value.strip_suffix(')').and_then(|value| value.split_once(" ("));
+        return (commented.map_or(value, |(value, _comment)| value.trim_end()).to_owned(), rest);
+    };
+    let mut value = String::new();
+    let mut characters = quoted.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '"' => break,
+            // Any other backslash is part of a Windows path.
+            '\\' if characters.as_str().starts_with(['"', '\\']) => value.extend(characters.next()),
+            _ => value.push(character),
+        }
+    }
+    (value, characters.as_str())
+}
+
+fn is_token(text: &str) -> bool {
+    (1..=127).contains(&text.len())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"!#$&^_.+-".contains(&byte))
+}

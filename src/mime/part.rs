@@ -1,0 +1,151 @@
+//! One leaf of a mail, and its decoding.
+
+use std::borrow::Cow;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::{Headers, Parameterized, charset, transfer, words};
+
+/// What a part is to its reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// The body, or a piece of it, as `text/plain`.
+    Plain,
+    /// The body, or a piece of it, as `text/html`.
+    Html,
+    /// The body in another text format.
+    OtherText,
+    /// A picture that the HTML shows.
+    Inline,
+    Attachment,
+}
+
+/// A body or an attachment. An attached mail is one part.
+#[derive(Clone, Debug)]
+pub struct Part<'a> {
+    pub role: Role,
+    /// Bare and in lower case, as in `image/png`.
+    pub content_type: String,
+    /// Those of the content type, such as `charset` and `method`.
+    pub parameters: Vec<(String, String)>,
+    /// Decoded, and without any directory.
+    pub filename: Option<String>,
+    /// Without its angle brackets.
+    pub content_id: Option<String>,
+    transfer_encoding: String,
+    encoded: &'a [u8],
+}
+
+impl Role {
+    pub fn is_body(self) -> bool {
+        self <= Self::OtherText
+    }
+}
+
+impl<'a> Part<'a> {
+    /// Any text that is not marked as a file starts as a body; its place in the mail may yet change that.
+    pub(super) fn new(headers: &Headers, content_type: Parameterized, encoded: &'a [u8]) -> Self {
+        let disposition = headers.parameterized("content-disposition");
+        let name = disposition.get("filename").filter(|name| !name.is_empty()).or(content_type.get("name"));
+        let filename = name.and_then(|name| without_directory(&words::decode(name)));
+        let is_file = filename.is_some() || disposition.value == "attachment";
+        let is_usable = content_type.is_media_type() && !content_type.value.starts_with("multipart/");
+        let media_type = match (is_usable, is_file) {
+            (true, _) => content_type.value,
+            (false, true) => "application/octet-stream".to_owned(),
+            (false, false) => "text/plain".to_owned(),
+        };
+        let role = match media_type.as_str() {
+            other if is_file || !other.starts_with("text/") => Role::Attachment,
+            "text/plain" => Role::Plain,
+            "text/html" => Role::Html,
+            _ => Role::OtherText,
+        };
+        let content_id = headers.get("content-id").map(|id| id.trim_matches(['<', '>', ' ']).to_owned());
+        Self {
+            role,
+            content_type: media_type,
+            parameters: content_type.parameters,
+            filename,
+            content_id: content_id.filter(|id| !id.is_empty()),
+            transfer_encoding: headers.parameterized("content-transfer-encoding").value,
+            encoded,
+        }
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&str> {
+        self.parameters.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    /// The content type with the parameters that still matter once the part has left its mail.
+    pub fn full_type(&self) -> String {
+        let matters = |name: &str| match name {
+            "charset" => !self.role.is_body(),
+            "format" | "delsp" | "method" => true,
+            _ => !(self.role.is_body() || name == "name" || name == "boundary" || name.starts_with("x-")),
+        };
+        let parameters = self.parameters.iter().filter(|(name, _)| matters(name)).cloned().collect();
+        Parameterized { value: self.content_type.clone(), parameters }.to_string()
+    }
+
+    /// The exact bytes that the sender encoded.
+    pub fn bytes(&self) -> Cow<'a, [u8]> {
+        self.decode().0
+    }
+
+    /// The content as text, with LF for CRLF.
+    pub fn text(&self) -> Cow<'a, str> {
+        let (bytes, footer) = self.decode();
+        let label = self.parameter("charset").unwrap_or_default();
+        let decoded = charset::decode(&bytes, label);
+        let mut text = String::with_capacity(decoded.len());
+        push_with_lf(&decoded, &mut text);
+        if !footer.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        push_with_lf(&charset::decode(footer, label), &mut text);
+        text.into()
+    }
+
+    /// Appends the base64 of `bytes`, on one line. What is sound base64 already is only copied.
+    pub fn write_base64(&self, out: &mut String) {
+        if !(self.is_base64() && transfer::copy_base64(self.encoded, out)) {
+            BASE64_STANDARD.encode_string(self.bytes(), out);
+        }
+    }
+
+    fn is_base64(&self) -> bool {
+        self.transfer_encoding.trim_matches('"') == "base64"
+    }
+
+    /// The content, and any clear text that was appended to its encoding.
+    fn decode(&self) -> (Cow<'a, [u8]>, &'a [u8]) {
+        if self.is_base64() {
+            let (bytes, footer) = transfer::decode_base64(self.encoded);
+            return (bytes.into(), footer);
+        }
+        let decoded = match self.transfer_encoding.trim_matches('"') {
+            "quoted-printable" => Some(transfer::decode_quoted_printable(self.encoded)),
+            "x-uuencode" | "x-uue" | "uuencode" => transfer::decode_uuencode(self.encoded),
+            _ => None,
+        };
+        (decoded.map_or(Cow::Borrowed(self.encoded), Cow::Owned), &[])
+    }
+}
+
+fn push_with_lf(text: &str, out: &mut String) {
+    let mut from = 0;
+    for at in memchr::memchr_iter(b'\r', text.as_bytes()).filter(|at| text.as_bytes().get(at + 1) == Some(&b'\n')) {
+        out.push_str(&text[from..at]);
+        from = at + 1;
+    }
+    out.push_str(&text[from..]);
+}
+
+/// A consumer may use the name as it is (RFC 2183, 2.3). A slash that is no part of a path, as in a date, becomes `_`.
+fn without_directory(name: &str) -> Option<String> {
+    let is_path = name.starts_with('/') || name.contains('\\') || name.contains("../");
+    let name = if is_path { name.rsplit(['/', '\\']).next()? } else { name }.trim();
+    (!matches!(name, "" | "." | "..")).then(|| name.replace('/', "_"))
+}

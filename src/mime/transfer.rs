@@ -1,0 +1,219 @@
+//! Content transfer encodings: base64, quoted-printable and uuencode.
+
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use base64::prelude::BASE64_STANDARD;
+
+use super::{lines, without_line_end};
+
+/// RFC 2045's longest encoded line.
+const LINE: usize = 76;
+/// RFC 5322's longest line of any kind.
+const LONGEST_LINE: usize = 998;
+
+const FORGIVING: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new()
+        .with_decode_allow_trailing_bits(true)
+        .with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+/// Decodes base64 that may lack padding, hold stray characters or consist of several padded pieces.
+/// Also gives the footer that a mailing list has appended in clear text, if any.
+pub fn decode_base64(encoded: &[u8]) -> (Vec<u8>, &[u8]) {
+    let mut decoded = Vec::with_capacity(encoded.len() / 4 * 3 + 3);
+    let mut digits = Vec::new();
+    let (mut read, mut padded, mut after_blank) = (0, false, false);
+    for whole_line in lines(encoded) {
+        let line = whole_line.trim_ascii();
+        let clean = are_digits(without_padding(line));
+        let is_rule = line.starts_with(b"--") || line.starts_with(b"__");
+        if is_rule || (padded && !clean) || (after_blank && line.contains(&b' ')) {
+            break;
+        }
+        read += whole_line.len();
+        after_blank = line.is_empty() && !(decoded.is_empty() && digits.is_empty());
+        if line.is_empty() {
+            continue;
+        }
+        padded = line.ends_with(b"=");
+        if clean && !padded && digits.is_empty() && line.len().is_multiple_of(4) {
+            decode_digits(line, &mut decoded);
+            continue;
+        }
+        for &byte in line {
+            if is_digit(byte) {
+                digits.push(byte);
+            }
+            // Padding can only follow the second or third digit of a group; elsewhere it is a stray character.
+            if (byte == b'=' && digits.len() % 4 >= 2) || digits.len() == 4096 {
+                decode_digits(&digits, &mut decoded);
+                digits.clear();
+            }
+        }
+    }
+    decode_digits(&digits, &mut decoded);
+    (decoded, &encoded[read..])
+}
+
+/// Appends flawless base64 without its line ends. Anything else leaves `out` as it was, and gives false.
+pub fn copy_base64(encoded: &[u8], out: &mut String) -> bool {
+    let Ok(text) = str::from_utf8(encoded) else { return false };
+    let (start, mut from) = (out.len(), 0);
+    out.reserve(text.len());
+    for end in memchr::memchr_iter(b'\n', encoded).chain([text.len()]) {
+        out.push_str(text[from..end].trim_ascii());
+        from = end;
+    }
+    let flawless = is_flawless_base64(&out.as_bytes()[start..]);
+    if !flawless {
+        out.truncate(start);
+    }
+    flawless
+}
+
+/// Writes lines of base64, each with its line end.
+pub fn encode_base64(bytes: &[u8], out: &mut Vec<u8>) {
+    let mut block = String::new();
+    for chunk in bytes.chunks(LINE / 4 * 3 * 256) {
+        block.clear();
+        BASE64_STANDARD.encode_string(chunk, &mut block);
+        break_into_lines(block.as_bytes(), out);
+    }
+}
+
+/// As `encode_base64`, for what is base64 already. Line ends and missing padding are the only flaws allowed.
+pub fn rewrap_base64(encoded: &[u8], out: &mut Vec<u8>) -> Result<(), base64::DecodeError> {
+    if is_flawless_base64(encoded) {
+        break_into_lines(encoded, out);
+        return Ok(());
+    }
+    encode_base64(&decode_strict_base64(encoded)?, out);
+    Ok(())
+}
+
+pub fn decode_strict_base64(encoded: &[u8]) -> Result<Vec<u8>, base64::DecodeError> {
+    FORGIVING.decode(encoded.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect::<Vec<_>>())
+}
+
+/// Keeps raw 8-bit bytes, line ends, and any `=` that starts no escape.
+pub fn decode_quoted_printable(encoded: &[u8]) -> Vec<u8> {
+    let mut decoded = Vec::with_capacity(encoded.len());
+    for line in lines(encoded) {
+        let text = without_line_end(line);
+        match text.trim_ascii_end().strip_suffix(b"=") {
+            Some(continued) => unescape(continued, &mut decoded),
+            None => unescape(line, &mut decoded),
+        }
+    }
+    decoded
+}
+
+/// Replaces each `=XX` by its byte.
+pub fn unescape(mut rest: &[u8], out: &mut Vec<u8>) {
+    let hex = |at: Option<&u8>| char::from(*at?).to_digit(16).map(|digit| digit as u8);
+    while let Some(at) = memchr::memchr(b'=', rest) {
+        out.extend_from_slice(&rest[..at]);
+        let (byte, length) = match (hex(rest.get(at + 1)), hex(rest.get(at + 2))) {
+            (Some(high), Some(low)) => (high << 4 | low, 3),
+            _ => (b'=', 1),
+        };
+        out.push(byte);
+        rest = &rest[at + length..];
+    }
+    out.extend_from_slice(rest);
+}
+
+/// A text without a final line end gets a soft one, so that it reads back as it was.
+pub fn encode_quoted_printable(text: &[u8], out: &mut Vec<u8>) {
+    const HEX: &[u8; 16] = b"0123456789ABCDEF";
+    for line in lines(text) {
+        let mut rest = without_line_end(line);
+        let mut room = LINE - 1;
+        while let [byte, after @ ..] = rest {
+            let literal = rest.iter().take(room).take_while(|&&byte| is_printable(byte) & (byte != b'=')).count();
+            // Relays may strip white space from the end of a line.
+            let literal = literal - usize::from(literal == rest.len() && rest[literal - 1].is_ascii_whitespace());
+            if literal > 0 {
+                out.extend_from_slice(&rest[..literal]);
+                (rest, room) = (&rest[literal..], room - literal);
+            } else if room >= 3 {
+                out.extend_from_slice(&[b'=', HEX[usize::from(byte >> 4)], HEX[usize::from(byte & 15)]]);
+                (rest, room) = (after, room - 3);
+            } else {
+                out.extend_from_slice(b"=\r\n");
+                room = LINE - 1;
+            }
+        }
+        out.extend_from_slice(if line.ends_with(b"\n") { b"\r\n" } else { b"=\r\n" });
+    }
+}
+
+/// Whether any relay passes these lines on as they are.
+pub fn is_7bit(text: &[u8]) -> bool {
+    lines(text).map(without_line_end).all(|line| line.len() <= LONGEST_LINE && all(line, is_printable))
+}
+
+/// Writes every line end, and every lone CR, as CRLF.
+pub fn write_crlf(mut rest: &[u8], out: &mut Vec<u8>) {
+    while let Some(at) = memchr::memchr2(b'\r', b'\n', rest) {
+        out.extend_from_slice(&rest[..at]);
+        out.extend_from_slice(b"\r\n");
+        rest = &rest[at + if rest[at..].starts_with(b"\r\n") { 2 } else { 1 }..];
+    }
+    out.extend_from_slice(rest);
+}
+
+/// Gives nothing if there is no `begin` line.
+pub fn decode_uuencode(encoded: &[u8]) -> Option<Vec<u8>> {
+    let mut lines = lines(encoded).map(without_line_end);
+    lines.find(|line| line.starts_with(b"begin "))?;
+    let mut decoded = Vec::new();
+    for line in lines.take_while(|line| line.trim_ascii() != b"end") {
+        // Trailing spaces, which stand for zeros, may have been stripped.
+        let digit = |at: usize| line.get(at).map_or(0, |byte| byte.wrapping_sub(b' ') & 63);
+        decoded.extend((0..usize::from(digit(0))).map(|index| {
+            let (at, shift) = (1 + index / 3 * 4 + index % 3, index % 3 * 2);
+            digit(at) << (2 + shift) | digit(at + 1) >> (4 - shift)
+        }));
+    }
+    Some(decoded)
+}
+
+fn break_into_lines(digits: &[u8], out: &mut Vec<u8>) {
+    for line in digits.chunks(LINE) {
+        out.extend_from_slice(line);
+        out.extend_from_slice(b"\r\n");
+    }
+}
+
+fn decode_digits(digits: &[u8], out: &mut Vec<u8>) {
+    // A lone last digit holds no whole byte. Without it, nothing is left that could fail.
+    let _ = FORGIVING.decode_vec(&digits[..digits.len() - usize::from(digits.len() % 4 == 1)], out);
+}
+
+fn is_flawless_base64(text: &[u8]) -> bool {
+    let (most, last_group) = text.split_at(text.len().saturating_sub(4));
+    text.len().is_multiple_of(4) && are_digits(most) && BASE64_STANDARD.decode(last_group).is_ok()
+}
+
+fn without_padding(line: &[u8]) -> &[u8] {
+    &line[..line.iter().rposition(|&byte| byte != b'=').map_or(0, |last| last + 1)]
+}
+
+fn are_digits(text: &[u8]) -> bool {
+    all(text, is_digit)
+}
+
+fn is_digit(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() | (byte == b'+') | (byte == b'/')
+}
+
+fn is_printable(byte: u8) -> bool {
+    matches!(byte, b' '..=b'~') | (byte == b'\t')
+}
+
+/// Has no early exit, so that the compiler can test many bytes at once.
+fn all(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
+    bytes.iter().fold(true, |so_far, &byte| so_far & test(byte))
+}
