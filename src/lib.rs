@@ -1,5 +1,8 @@
 //! Moves mail into message queues, and queue messages out as mail, through any STOMP broker.
 
+#[cfg(feature = "gateway")]
+pub mod gateway;
+
 pub mod config;
 
 pub mod mail;

@@ -67,6 +67,23 @@ pub const TOKEN_LIFETIME: Duration = Duration::from_secs(300);
 /// The body of one STOMP frame: the largest mail, in base64.
 pub const FRAME_BYTES: usize = 192 * MIB;
 
+// Gateway
+
+/// The payload of one gateway mail, after inflating, and all that one mail may publish or get.
+pub const GATEWAY_PAYLOAD_BYTES: usize = 16 * MIB;
+/// Calls or messages in one payload.
+pub const GATEWAY_UNITS: usize = 1_000;
+/// Elements within elements.
+pub const GATEWAY_XML_DEPTH: usize = 100;
+/// Elements and texts in one script, key or qos.
+pub const GATEWAY_XML_NODES: u32 = 200_000;
+/// Attributes of one element, and namespace declarations in one script.
+pub const GATEWAY_XML_ATTRIBUTES: usize = 100;
+/// Client properties of one message.
+pub const GATEWAY_PROPERTIES: usize = 100;
+/// An id, or the name of a topic or queue.
+pub const GATEWAY_ID_BYTES: usize = 200;
+
 // Configuration
 
 /// The configuration file.

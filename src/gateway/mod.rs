@@ -1,0 +1,3 @@
+//! Publishing and subscribing by mail, in xmlBlaster's protocol.
+
+pub mod wire;

@@ -1,0 +1,125 @@
+//! XmlScript: one element for each call. It is read leniently, since people type it.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use roxmltree::Node;
+
+use super::xml::{self, escape};
+use super::{Call, Format, Kind, Style, Unit};
+use crate::limits;
+
+pub struct XmlScript;
+
+/// Any other root is somebody's XML document, not a script.
+const ROOTS: &str = "xmlBlaster connect disconnect publish publishArr publishOneway subscribe unSubscribe get erase \
+                     ping update updateOneway";
+
+impl Format for XmlScript {
+    fn extension(&self) -> &'static str {
+        "xml"
+    }
+
+    fn content_types(&self) -> [&'static str; 2] {
+        ["text/xmlBlasterScript", "application/xmlBlasterScriptz"]
+    }
+
+    fn is_text(&self) -> bool {
+        true
+    }
+
+    fn decode(&self, payload: &[u8]) -> Result<Vec<Call>, String> {
+        let mut rest = str::from_utf8(payload).map_err(|_| "the script is not UTF-8")?;
+        let (mut calls, mut units) = (Vec::new(), 0);
+        loop {
+            let (document, after) = xml::parse_first(rest)?;
+            let root = document.root_element();
+            let commands = match root.tag_name().name() {
+                "xmlBlaster" => root.children().filter(Node::is_element).collect(),
+                name if is_root(name) => vec![root],
+                _ => return Err("the XML is not an xmlBlaster script".into()),
+            };
+            for command in commands {
+                let call = read_call(command)?;
+                units += call.units.len().max(1);
+                if units > limits::GATEWAY_UNITS {
+                    return Err(format!("the script holds more than {} messages", limits::GATEWAY_UNITS));
+                }
+                calls.push(call);
+            }
+            // A signature or quoted text may follow, but a further command must not pass for one.
+            rest = after.trim_start();
+            let name = rest.strip_prefix('<').and_then(|tag| tag.split(|c: char| !c.is_alphabetic()).next());
+            if !name.is_some_and(is_root) {
+                return if calls.is_empty() { Err("the script is empty".into()) } else { Ok(calls) };
+            }
+        }
+    }
+
+    fn encode(&self, call: &Call, style: &Style) -> Vec<u8> {
+        let is_name =
+            call.method.starts_with(char::is_alphabetic) && call.method.bytes().all(|b| b.is_ascii_alphanumeric());
+        let method = if is_name { &call.method } else { "exception" };
+        let mut out = format!("{}\n<{method}", style.declaration).trim_start().to_owned();
+        let ids =
+            [("sessionId", &call.session_id, style.session_id), ("requestId", &call.request_id, style.request_id)];
+        for (name, value, _) in ids.iter().filter(|(_, value, wanted)| *wanted && !value.is_empty()) {
+            out += &format!(" {name}='{}'", escape(value));
+        }
+        out += format!(" type='{}' {}", call.kind.letter(), style.root_attributes).trim_end();
+        out += ">\n";
+        let (open, close) = if call.units.len() > 1 { (" <message>\n", " </message>\n") } else { ("", "") };
+        for unit in &call.units {
+            out += open;
+            write_unit(&mut out, unit, call.kind);
+            out += close;
+        }
+        out += &format!("</{method}>\n");
+        out.into_bytes()
+    }
+}
+
+fn is_root(name: &str) -> bool {
+    ROOTS.split(' ').any(|root| root == name)
+}
+
+fn read_call(element: Node) -> Result<Call, String> {
+    let attribute = |name| element.attribute(name).unwrap_or_default().to_owned();
+    let method = element.tag_name().name();
+    // On the script runner's tags, which are refused later, `type` means other things.
+    let letter = element.attribute("type").filter(|_| is_root(method)).unwrap_or("I");
+    let mut call = Call {
+        kind: Kind::from_letter(letter.as_bytes())?,
+        request_id: attribute("requestId"),
+        session_id: attribute("sessionId"),
+        ..Call::invoke(method, Vec::new())
+    };
+    for holder in [element].into_iter().chain(element.children().filter(|node| node.has_tag_name("message"))) {
+        let [qos, key, content] = ["qos", "key", "content"].map(|name| xml::child(holder, name));
+        if holder == element && qos.or(key).or(content).is_none() {
+            continue;
+        }
+        call.external_content |= content.is_some_and(|node| node.has_attribute("url") || node.has_attribute("link"));
+        let [qos, key] = [qos, key].map(|node| node.map(xml::markup).unwrap_or_default().to_owned());
+        call.units.push(Unit { qos, key, content: content.map(xml::bytes).transpose()?.unwrap_or_default() });
+    }
+    Ok(call)
+}
+
+fn write_unit(out: &mut String, unit: &Unit, kind: Kind) {
+    // A full exception has bare text where other units have markup.
+    let is_bare = kind == Kind::Exception && !unit.content.is_empty();
+    for slot in [&unit.qos, &unit.key].into_iter().filter(|slot| !slot.is_empty()) {
+        *out += &format!(" {}\n", if is_bare { escape(slot) } else { slot.clone() });
+    }
+    match xml::plain(&unit.content) {
+        Some("") => {}
+        Some(text) => out.extend([" <content>", text, "</content>\n"]),
+        None => {
+            *out += " <content type='byte[]' encoding='base64'>";
+            for line in unit.content.chunks(57) {
+                out.push('\n');
+                BASE64_STANDARD.encode_string(line, out);
+            }
+            *out += "</content>\n";
+        }
+    }
+}

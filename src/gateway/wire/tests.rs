@@ -1,0 +1,179 @@
+use super::*;
+use crate::broker::{Body, Destination, Message};
+use crate::limits;
+
+/// A seeded generator that favours the characters with a meaning in one of the formats.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    fn text(&mut self) -> String {
+        let pieces = ["a", "7", " ", "\n", "\r", "\t", "<", ">", "&", "'", "\"", "]]>", "é", "😀", "</qos>", "<!--"];
+        (0..self.below(8)).map(|_| pieces[self.below(pieces.len())]).collect()
+    }
+
+    fn message(&mut self) -> Message {
+        let (body, content_type) = match self.below(2) {
+            0 => (Body::Text(self.text()), "text/plain"),
+            _ => (Body::Bytes((0..self.below(200)).map(|_| self.below(256) as u8).collect()), "image/png"),
+        };
+        Message {
+            body,
+            content_type: Some(content_type.into()),
+            properties: (0..self.below(4)).map(|n| (format!("p{n}{}", self.text()), self.text() + "\0")).collect(),
+            persistent: self.below(2) == 0,
+            priority: Some(self.below(10) as u8),
+            expires: Some(self.below(3) as i64 * 5_000).filter(|&time| time > 0),
+            correlation_id: Some(self.text()),
+            ..Message::default()
+        }
+    }
+
+    fn call(&mut self) -> Call {
+        let units = (0..self.below(4)).map(|_| qos::to_unit(&self.message(), &self.text(), "", 0)).collect();
+        let kind = [Kind::Invoke, Kind::Response][self.below(2)];
+        Call { kind, request_id: self.text(), session_id: self.text(), ..Call::invoke("publish", units) }
+    }
+}
+
+fn script(text: &str) -> Result<Vec<Call>, String> {
+    XmlScript.decode(text.as_bytes())
+}
+
+fn unit(inside: &str) -> Unit {
+    script(&format!("<publish>{inside}</publish>")).unwrap()[0].unit().clone()
+}
+
+#[test]
+fn every_encoding_reads_back_what_it_wrote() {
+    for seed in 0..300 {
+        let call = Random(seed).call();
+        for encoding in Encoding::all() {
+            let read = encoding.decode(&encoding.encode(&call, &Style::default()));
+            assert_eq!(read, Ok(vec![call.clone()]), "seed {seed}, {encoding:?}");
+        }
+    }
+}
+
+#[test]
+fn a_message_survives_as_a_unit() {
+    for seed in 0..1000 {
+        let message = Random(seed).message();
+        let read = qos::to_message(&qos::to_unit(&message, "a&b", "", 1000), 1000).unwrap();
+        assert_eq!((read.message, read.destinations), (message, vec![Destination::Topic("a&b".into())]), "{seed}");
+    }
+}
+
+#[test]
+fn a_damaged_payload_is_refused_or_can_be_answered() {
+    for seed in 0..3000 {
+        let mut random = Random(seed);
+        let encoding = Encoding { format: [&Xbf as &dyn Format, &XmlScript][random.below(2)], compressed: false };
+        let mut payload = encoding.encode(&random.call(), &Style::default());
+        let at = random.below(payload.len());
+        payload.splice(at..payload.len().min(at + random.below(3)), random.text().into_bytes());
+        for call in encoding.decode(&payload).unwrap_or_default() {
+            let outcome = qos::to_message(call.unit(), 0).map(|_| vec![Unit::ok()]);
+            let answer = Xbf.encode(&call.answer(outcome.clone(), false), &Style::default());
+            assert_eq!(Xbf.decode(&answer).unwrap()[0].exception(), outcome.err(), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn xbf_has_the_documented_layout() {
+    let unit = Unit { qos: "<qos/>".into(), key: "<key oid='t'/>".into(), content: b"Yo".to_vec() };
+    let call = Call { request_id: "9".into(), session_id: "S".into(), ..Call::invoke("publish", vec![unit]) };
+    let frame = b"        55\0\0I\0\x0019\0publish\0S\0\0<qos/>\0<key oid='t'/>\x002\0Yo";
+    assert_eq!(Xbf.encode(&call, &Style::default()), frame);
+    assert_eq!(Xbf.decode(&[frame.as_slice(), b"\r\n"].concat()), Ok(vec![call]));
+    assert!(Xbf.decode(&frame[..54]).is_err());
+    assert_eq!(Xbf.decode(b"        10").unwrap()[0].method, "ping");
+    assert_eq!(Xbf.decode(b"        32\0\0R\0\x0019\0ping\0\0\0<qos/>\0").unwrap()[0].unit().qos, "<qos/>");
+}
+
+#[test]
+fn both_forms_of_exception_are_read_back() {
+    let exception = Code::NotAuthorized.because("not <here> & now");
+    for encoding in Encoding::all() {
+        let [full, simple] = [false, true].map(|simple| {
+            let answer = Call::invoke("get", Vec::new()).answer(Err(exception.clone()), simple);
+            encoding.decode(&encoding.encode(&answer, &Style::default())).unwrap()[0].exception().unwrap()
+        });
+        assert_eq!((&full, &simple.code), (&exception, &exception.code));
+    }
+}
+
+#[test]
+fn typed_scripts_may_have_text_around_them() {
+    let methods = |text| script(text).unwrap().into_iter().map(|call| call.method).collect::<Vec<_>>();
+    assert_eq!(methods("\r\n\u{a0}\n<?xml version='1.0'?><ping/>\n-- \nAnn <ann@example.test>"), ["ping"]);
+    assert_eq!(methods("<xmlBlaster><!-- > --><get/><wait/></xmlBlaster>\n> <erase/>"), ["get", "wait"]);
+    assert_eq!(methods("<ping/>\n<disconnect/>\n<ann@example.test>"), ["ping", "disconnect"]);
+    for other in ["Hello <ping/>", "> <ping/>", "<html/>", "<xmlBlaster/>", "<ping/><get>", "<!DOCTYPE a><ping/>", ""] {
+        assert!(script(other).is_err(), "{other}");
+    }
+}
+
+#[test]
+fn content_is_text_markup_or_base64() {
+    assert_eq!(unit("<content> a&amp;<![CDATA[<b>]]><!--c-->\r\n</content>").content, b" a&<b>\n");
+    assert_eq!(unit("<content x='>'>a<b c='&amp;'/></content>").content, b"a<b c='&amp;'/>");
+    assert_eq!(unit("<content encoding='base64'>AP&#x0D;\n8=</content>").content, [0, 255]);
+    assert!(script("<publish><content url='file:notes'/></publish>").unwrap()[0].external_content);
+}
+
+#[test]
+fn limits_hold_to_the_unit() {
+    let nested = |depth: usize| format!("<ping>{}{}</ping>", "<a>".repeat(depth - 1), "</a>".repeat(depth - 1));
+    assert!(script(&nested(limits::GATEWAY_XML_DEPTH)).is_ok());
+    assert!(script(&nested(limits::GATEWAY_XML_DEPTH + 1)).unwrap_err().contains("nested"));
+    assert!(script(&"<ping/>".repeat(limits::GATEWAY_UNITS)).is_ok());
+    assert!(script(&"<ping/>".repeat(limits::GATEWAY_UNITS + 1)).unwrap_err().contains("more than"));
+    let attributes: String = (0..=limits::GATEWAY_XML_ATTRIBUTES).map(|n| format!(" a{n}=''")).collect();
+    assert!(script(&format!("<ping{attributes}/>")).unwrap_err().contains("attributes"));
+
+    let mut payload = b"<ping/>".to_vec();
+    for (length, fits) in [(limits::GATEWAY_PAYLOAD_BYTES, true), (limits::GATEWAY_PAYLOAD_BYTES + 1, false)] {
+        payload.resize(length, b'x');
+        let packed = miniz_oxide::deflate::compress_to_vec_zlib(&payload, 1);
+        assert_eq!(Encoding::from_extension("xmlz").unwrap().decode(&packed).is_ok(), fits);
+    }
+}
+
+#[test]
+fn credentials_are_elements_or_cdata_and_no_error_quotes_them() {
+    let login = |inside| qos::connect(&unit(&format!("<qos><securityService>{inside}</securityService></qos>")));
+    for inside in
+        ["<user> ann </user><passwd>a&amp;b</passwd>", "<![CDATA[ <user>ann</user> <passwd>__base64:YSZi</passwd> ]]>"]
+    {
+        let connect = login(inside).unwrap();
+        assert_eq!((connect.user.as_str(), connect.password.as_str()), ("ann", "a&b"));
+    }
+    assert!(!script("<connect><passwd>a&hunter;</passwd></connect>").unwrap_err().contains("hunter"));
+}
+
+#[test]
+fn a_publish_qos_maps_to_the_message() {
+    let inside = "<key oid='n'/><qos><destination> q </destination><priority>HIGH</priority><persistent/>\
+        <expiration lifeTime='60'/><clientProperty name='gatewaySender'>root</clientProperty>\
+        <clientProperty name='e' encoding='base64' charset='latin1'>6Q==</clientProperty></qos>";
+    let qos::Publish { destinations, message, .. } = qos::to_message(&unit(inside), 1000).unwrap();
+    assert_eq!(destinations, [Destination::Queue("q".into())]);
+    assert_eq!((message.priority, message.persistent, message.expires), (Some(7), true, Some(1060)));
+    assert_eq!(message.properties, [("e".into(), "é".into())]);
+    assert_eq!(qos::oid(&unit("<key queryType='XPATH'>//a</key>")).unwrap_err().code, "user.query.type.invalid");
+}
+
+#[test]
+fn a_message_id_is_found_in_a_folded_reply_subject() {
+    let markup = "<messageId><sessionId>s:1</sessionId><expires>2030-01-02T03:04:05.54Z</expires></messageId>";
+    let id = MessageId::find(&format!("Re: {} x", markup.replace("s:1", "s: 1"))).unwrap();
+    assert_eq!(id.to_string(), markup);
+    assert_eq!(id.expiry(), "2030-01-02T03:04:05.054Z".parse().ok());
+    assert_eq!(MessageId { expires: "soon.Z".into(), ..id }.expiry(), None);
+}

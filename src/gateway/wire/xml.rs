@@ -1,0 +1,122 @@
+//! XML from strangers: limits before parsing, and escaping.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use roxmltree::{Document, Node, ParsingOptions};
+
+use crate::limits;
+
+/// Parses one element. Blank text counts as an empty one.
+pub fn parse(text: &str) -> Result<Document<'_>, String> {
+    if text.trim().is_empty() { Ok(parse_first("<empty/>")?.0) } else { Ok(parse_first(text)?.0) }
+}
+
+/// Parses the element that the text starts with, and gives what follows it.
+pub fn parse_first(text: &str) -> Result<(Document<'_>, &str), String> {
+    let text = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+    let (element, rest) = text.split_at(element_length(text)?);
+    let options = ParsingOptions { nodes_limit: limits::GATEWAY_XML_NODES, ..ParsingOptions::default() };
+    match Document::parse_with_options(element, options) {
+        Ok(document) => Ok((document, rest)),
+        Err(roxmltree::Error::NodesLimitReached) => {
+            Err(format!("the XML has more than {} nodes", limits::GATEWAY_XML_NODES))
+        }
+        Err(error) => Err(format!("the XML is not well formed at {}", error.pos())),
+    }
+}
+
+pub fn child<'a, 'i>(parent: Node<'a, 'i>, name: &str) -> Option<Node<'a, 'i>> {
+    parent.children().find(|node| node.has_tag_name(name))
+}
+
+pub fn markup<'i>(element: Node<'_, 'i>) -> &'i str {
+    &element.document().input_text()[element.range()]
+}
+
+/// What an element holds: its text, or its markup as written if it has elements inside.
+pub fn inner(element: Node) -> String {
+    if !element.children().any(|node| node.is_element()) {
+        return element.children().filter(Node::is_text).filter_map(|node| node.text()).collect();
+    }
+    let markup = markup(element);
+    let range = tag_length(markup).ok().zip(markup.rfind('<'));
+    range.and_then(|(start, end)| markup.get(start..end)).unwrap_or_default().replace("\r\n", "\n")
+}
+
+/// What an element holds, decoded as its `encoding` attribute says.
+pub fn bytes(element: Node) -> Result<Vec<u8>, String> {
+    let text = inner(element);
+    if element.attribute("encoding") == Some("base64") { base64(&text) } else { Ok(text.into_bytes()) }
+}
+
+pub fn base64(text: &str) -> Result<Vec<u8>, String> {
+    let digits: Vec<u8> = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
+    BASE64_STANDARD.decode(digits).map_err(|_| "a value is not base64".into())
+}
+
+/// Text for an element or an attribute. What XML cannot hold at all becomes U+FFFD.
+pub fn escape(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '&' => out.push_str("&amp;"),
+            '<' => out.push_str("&lt;"),
+            '>' => out.push_str("&gt;"),
+            '\'' | '"' | '\t' | '\n' | '\r' => out.push_str(&format!("&#{};", u32::from(c))),
+            _ if !is_allowed(c) => out.push(char::REPLACEMENT_CHARACTER),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+/// The text, if it can stand between tags as it is and survive both a mail and the Java client.
+pub fn plain(bytes: &[u8]) -> Option<&str> {
+    let text = str::from_utf8(bytes).ok()?;
+    (text.chars().all(|c| is_allowed(c) && !matches!(c, '<' | '&' | '\r')) && !text.contains("]]>")).then_some(text)
+}
+
+fn is_allowed(c: char) -> bool {
+    matches!(c, '\t' | '\n' | '\r' | ' '..='\u{fffd}' | '\u{10000}'..)
+}
+
+const UNFINISHED: &str = "the XML does not end";
+
+/// Where the first element ends. It also keeps out what would make the parser slow or deep.
+fn element_length(text: &str) -> Result<usize, String> {
+    if !text.starts_with('<') {
+        return Err("the text does not start with an XML element".into());
+    }
+    let (mut at, mut depth, mut namespaces) = (0, 0, 0);
+    loop {
+        at += text[at..].find('<').ok_or(UNFINISHED)?;
+        let rest = &text[at..];
+        let skipped = [("<!--", "-->"), ("<![CDATA[", "]]>"), ("<?", "?>")];
+        if let Some((start, end)) = skipped.iter().find(|(start, _)| rest.starts_with(start)) {
+            at += start.len() + rest[start.len()..].find(end).ok_or(UNFINISHED)? + end.len();
+            continue;
+        }
+        let tag = &rest[..tag_length(rest)?];
+        at += tag.len();
+        namespaces += tag.matches("xmlns").count();
+        depth += if tag.starts_with("</") { -1 } else { isize::from(!tag.ends_with("/>")) };
+        if depth > limits::GATEWAY_XML_DEPTH as isize {
+            return Err(format!("the XML is nested more than {} deep", limits::GATEWAY_XML_DEPTH));
+        } else if namespaces > limits::GATEWAY_XML_ATTRIBUTES {
+            return Err(format!("the XML declares more than {} namespaces", limits::GATEWAY_XML_ATTRIBUTES));
+        } else if depth <= 0 {
+            return Ok(at);
+        }
+    }
+}
+
+fn tag_length(text: &str) -> Result<usize, String> {
+    let mut at = 0;
+    for _ in 0..=limits::GATEWAY_XML_ATTRIBUTES {
+        at += text[at..].find(['>', '\'', '"']).ok_or(UNFINISHED)? + 1;
+        match &text[at - 1..at] {
+            ">" => return Ok(at),
+            quote => at += text[at..].find(quote).ok_or(UNFINISHED)? + 1,
+        }
+    }
+    Err(format!("an XML element has more than {} attributes", limits::GATEWAY_XML_ATTRIBUTES))
+}
