@@ -69,7 +69,7 @@ pub const FRAME_BYTES: usize = 192 * MIB;
 
 // Gateway
 
-/// The payload of one gateway mail, after inflating, and all that one mail may publish or get.
+/// The payload of one gateway mail, after inflating, and the body of one update.
 pub const GATEWAY_PAYLOAD_BYTES: usize = 16 * MIB;
 /// Calls or messages in one payload.
 pub const GATEWAY_UNITS: usize = 1_000;
@@ -83,6 +83,24 @@ pub const GATEWAY_XML_ATTRIBUTES: usize = 100;
 pub const GATEWAY_PROPERTIES: usize = 100;
 /// An id, or the name of a topic or queue.
 pub const GATEWAY_ID_BYTES: usize = 200;
+/// All that one mail may publish and fetch.
+pub const GATEWAY_WORK_BYTES: usize = 32 * MIB;
+/// Subscriptions of one session.
+pub const GATEWAY_SUBSCRIPTIONS: usize = 100;
+/// Unacknowledged updates of one session. Further messages wait in the broker.
+pub const GATEWAY_PENDING: usize = 100;
+/// The same, in bytes.
+pub const GATEWAY_PENDING_BYTES: usize = 4 * MIB;
+/// The last messages of all topics. The stalest are forgotten first.
+pub const GATEWAY_LATEST_BYTES: usize = 32 * MIB;
+/// How many of a user's later requests may overtake one.
+pub const GATEWAY_MARKS: usize = 1_000;
+/// The period of the next two limits.
+pub const GATEWAY_GUARD_PERIOD: Duration = Duration::from_secs(300);
+/// Wrong passwords for one user, after which nobody can log in as that user for the rest of the period.
+pub const GATEWAY_FAILED_LOGINS: usize = 5;
+/// Answers to one user's address for calls that were not authenticated.
+pub const GATEWAY_FREE_ANSWERS: usize = 40;
 
 // Configuration
 

@@ -1,3 +1,4 @@
 //! Publishing and subscribing by mail, in xmlBlaster's protocol.
 
+pub mod engine;
 pub mod wire;

@@ -48,6 +48,7 @@ pub enum Code {
     TooLarge,
     TooManySessions,
     Overflow,
+    Unavailable,
     QueryType,
     NotImplemented,
 }
@@ -144,6 +145,7 @@ impl Code {
             Self::TooLarge => "user.maxSizeExceed",
             Self::TooManySessions => "user.configuration.maxSession",
             Self::Overflow => "resource.overflow.queue.entries",
+            Self::Unavailable => "resource.unavailable",
             Self::QueryType => "user.query.type.invalid",
             Self::NotImplemented => "internal.notImplemented",
         };

@@ -82,8 +82,8 @@ impl Encoding {
         }
     }
 
-    pub fn encode(self, call: &Call, style: &Style) -> Vec<u8> {
-        let plain = self.format.encode(call, style);
+    /// Turns what the format has written into the payload.
+    pub fn pack(self, plain: Vec<u8>) -> Vec<u8> {
         if self.compressed { miniz_oxide::deflate::compress_to_vec_zlib(&plain, 6) } else { plain }
     }
 }

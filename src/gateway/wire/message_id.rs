@@ -31,6 +31,12 @@ impl MessageId {
         Some(Self { session_id, request_id, method, expires })
     }
 
+    /// One that names a session only, or nothing if the text cannot stand in it.
+    pub fn of_session(secret: &str) -> Self {
+        let found = Self::find(&format!("<messageId><sessionId>{secret}</sessionId>"));
+        Self { session_id: found.unwrap_or_default().session_id, ..Self::default() }
+    }
+
     pub fn expiry(&self) -> Option<Timestamp> {
         // Java writes the milliseconds without padding: "09.54Z" is 54 ms.
         let Some((seconds, millis)) = self.expires.split_once('.') else { return self.expires.parse().ok() };

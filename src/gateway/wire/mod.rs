@@ -3,6 +3,7 @@
 
 mod call;
 mod format;
+mod letter;
 mod message_id;
 pub mod qos;
 mod script;
@@ -11,6 +12,7 @@ mod xml;
 
 pub use call::{Call, Code, Exception, Kind, Unit};
 pub use format::{Encoding, Format, Style};
+pub use letter::{Letter, Received};
 pub use message_id::MessageId;
 pub use script::XmlScript;
 pub use xbf::Xbf;

@@ -66,6 +66,13 @@ pub struct Publish {
     pub message: Message,
 }
 
+impl Callback {
+    /// Whether another attempt may follow this many retries.
+    pub fn allows_retry(&self, retries: i64) -> bool {
+        self.retries < 0 || retries < self.retries
+    }
+}
+
 pub fn connect(unit: &Unit) -> Result<Connect> {
     let qos = parse(&unit.qos)?;
     let qos = qos.root_element();

@@ -1,5 +1,6 @@
 use super::*;
 use crate::broker::{Body, Destination, Message};
+use crate::config::gateway::Stationery;
 use crate::limits;
 
 /// A seeded generator that favours the characters with a meaning in one of the formats.
@@ -44,6 +45,11 @@ fn script(text: &str) -> Result<Vec<Call>, String> {
     XmlScript.decode(text.as_bytes())
 }
 
+fn through_mail(call: &Call, encoding: Encoding) -> crate::failure::Result<Received> {
+    let letter = Letter { id: MessageId::default(), ..Letter::invocation(call.clone(), encoding, None) };
+    Received::read(&letter.write(&Stationery::new("gw@example.test"), "ann@example.test")?)
+}
+
 fn unit(inside: &str) -> Unit {
     script(&format!("<publish>{inside}</publish>")).unwrap()[0].unit().clone()
 }
@@ -53,7 +59,7 @@ fn every_encoding_reads_back_what_it_wrote() {
     for seed in 0..300 {
         let call = Random(seed).call();
         for encoding in Encoding::all() {
-            let read = encoding.decode(&encoding.encode(&call, &Style::default()));
+            let read = through_mail(&call, encoding).map(|mail| mail.calls);
             assert_eq!(read, Ok(vec![call.clone()]), "seed {seed}, {encoding:?}");
         }
     }
@@ -73,7 +79,7 @@ fn a_damaged_payload_is_refused_or_can_be_answered() {
     for seed in 0..3000 {
         let mut random = Random(seed);
         let encoding = Encoding { format: [&Xbf as &dyn Format, &XmlScript][random.below(2)], compressed: false };
-        let mut payload = encoding.encode(&random.call(), &Style::default());
+        let mut payload = encoding.format.encode(&random.call(), &Style::default());
         let at = random.below(payload.len());
         payload.splice(at..payload.len().min(at + random.below(3)), random.text().into_bytes());
         for call in encoding.decode(&payload).unwrap_or_default() {
@@ -102,7 +108,7 @@ fn both_forms_of_exception_are_read_back() {
     for encoding in Encoding::all() {
         let [full, simple] = [false, true].map(|simple| {
             let answer = Call::invoke("get", Vec::new()).answer(Err(exception.clone()), simple);
-            encoding.decode(&encoding.encode(&answer, &Style::default())).unwrap()[0].exception().unwrap()
+            through_mail(&answer, encoding).unwrap().calls[0].exception().unwrap()
         });
         assert_eq!((&full, &simple.code), (&exception, &exception.code));
     }
@@ -176,4 +182,61 @@ fn a_message_id_is_found_in_a_folded_reply_subject() {
     assert_eq!(id.to_string(), markup);
     assert_eq!(id.expiry(), "2030-01-02T03:04:05.054Z".parse().ok());
     assert_eq!(MessageId { expires: "soon.Z".into(), ..id }.expiry(), None);
+}
+
+#[test]
+fn the_stationery_overrides_what_is_mirrored() {
+    let call = Call { request_id: "ping:1".into(), session_id: "cb".into(), ..Call::invoke("ping", vec![Unit::ok()]) };
+    let letter = Letter::invocation(call, Encoding::TYPED, Some(1_800_000_000_050));
+    let write = |paper| Received::read(&letter.write(&paper, "ann@example.test").unwrap()).unwrap();
+    let plain = || Stationery::new("gw@example.test");
+
+    let mail = write(Stationery { subject: "Hello".into(), format: Some("xbf"), compress: Some(true), ..plain() });
+    assert_eq!(
+        (mail.encoding.extension().as_str(), &mail.id, mail.expires),
+        ("xbfz", &letter.id, Some(1_800_000_001_000))
+    );
+    let mail = write(Stationery { compress: Some(true), compress_min_size: 500, expires_header: false, ..plain() });
+    assert_eq!((mail.encoding, mail.expires), (Encoding::TYPED, letter.expires));
+    let mail = write(Stationery { expiry: false, send_session_id: false, ..plain() });
+    assert_eq!((mail.expires, mail.calls[0].session_id.as_str()), (None, ""));
+}
+
+#[test]
+fn a_typed_mail_may_be_flowed_and_have_html_beside_it() {
+    let mail = "Content-Type: multipart/alternative; boundary=b\n\n--b\nContent-Type: text/plain; format=flowed\n\n\
+        <publish><content>one \ntwo\n  three</content></publish>\n-- \nAnn\n--b\nContent-Type: text/html\n\n<p>x\n--b--\n";
+    let mail = Received::read(mail.as_bytes()).unwrap();
+    assert_eq!((mail.inline, &*mail.calls[0].unit().content), (true, &b"one two\n three"[..]));
+}
+
+#[test]
+#[ignore = "needs MAILBRIDGE_SAMPLES: a folder whose xmlblaster-frames holds what the Java client wrote"]
+fn the_java_clients_samples_decode() {
+    let folder = std::path::Path::new(&std::env::var("MAILBRIDGE_SAMPLES").unwrap()).join("xmlblaster-frames");
+    let paths: Vec<_> = folder.read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!paths.is_empty());
+    for path in paths {
+        let (bytes, name) = (std::fs::read(&path).unwrap(), path.file_name().unwrap().to_str().unwrap());
+        let (stem, extension) = name.rsplit_once('.').unwrap();
+        let (encoding, payload) = if extension == "eml" {
+            let mail = Received::read(&bytes).expect(name);
+            assert!(stem.ends_with(&mail.encoding.extension()) && mail.expires > mail.date, "{name}");
+            assert_eq!(mail.id.request_id, mail.calls[0].request_id, "{name}");
+            (mail.encoding, crate::mime::Mail::parse(&bytes).unwrap().parts()[0].bytes().into_owned())
+        } else {
+            (Encoding::from_extension(extension).expect(name), bytes)
+        };
+        let call = encoding.decode(&payload).expect(name).remove(0);
+        match (call.kind, call.method.as_str()) {
+            (Kind::Exception, _) => assert_eq!(call.exception().unwrap().code, "user.illegalArgument"),
+            (Kind::Invoke, "connect") => assert_eq!(qos::connect(call.unit()).unwrap().user, "ann"),
+            (Kind::Invoke, "publish") => assert!(!qos::to_message(call.unit(), 0).unwrap().oid.is_empty()),
+            _ => assert_eq!(call.exception(), None),
+        }
+        if !encoding.format.is_text() {
+            let inflated = miniz_oxide::inflate::decompress_to_vec_zlib(&payload).unwrap_or(payload);
+            assert_eq!(Xbf.encode(&call, &Style::default()), inflated, "{name}");
+        }
+    }
 }

@@ -1,0 +1,135 @@
+//! Sessions, subscriptions and updates, with no socket and no clock. Times are milliseconds since 1970.
+//!
+//! Requests, deliveries and the passing of time go in. What they call for piles up as `Effects`, which the caller
+//! must give to the broker as one batch. If that fails, it starts a new engine from the stored records.
+
+mod access;
+mod callbacks;
+mod latest;
+mod methods;
+mod requests;
+mod state;
+mod stored;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use self::state::{Record, State};
+use self::stored::Stored;
+use super::wire::Letter;
+use crate::broker::{Destination, Message};
+use crate::config::gateway::{Service, User};
+
+pub struct Engine<'a> {
+    service: &'a Service,
+    state: State,
+    has_stamped: bool,
+    effects: Effects<'a>,
+    latest: latest::Latest,
+    /// By session.
+    pings: HashMap<String, callbacks::Ping>,
+    failed_logins: access::Tally,
+    free_answers: access::Tally,
+}
+
+#[derive(Debug, Default)]
+pub struct Effects<'a> {
+    pub publishes: Vec<(Destination, Message)>,
+    pub posts: Vec<Post<'a>>,
+    /// Messages for the error queue, each with its source and the reason.
+    pub dead: Vec<(Destination, Message, String)>,
+    /// Changes to the state, for `restore`.
+    pub records: Vec<u8>,
+}
+
+/// A mail to send. It can only go to a configured user.
+#[derive(Debug)]
+pub struct Post<'a> {
+    pub to: &'a User,
+    pub letter: Letter,
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(service: &'a Service) -> Self {
+        Self {
+            service,
+            state: State::default(),
+            has_stamped: false,
+            effects: Effects::default(),
+            latest: latest::Latest::default(),
+            pings: HashMap::new(),
+            failed_logins: access::Tally::default(),
+            free_answers: access::Tally::default(),
+        }
+    }
+
+    /// Takes in stored records, and tells whether all could be read.
+    #[must_use]
+    pub fn restore(&mut self, mut records: &[u8]) -> bool {
+        while !records.is_empty() {
+            let Some(record) = Record::take(&mut records) else { return false };
+            self.state.apply(record);
+        }
+        true
+    }
+
+    /// Records that stand in for all the earlier ones.
+    pub fn snapshot(&self) -> Vec<Vec<u8>> {
+        let encode = |record: Record| {
+            let mut bytes = Vec::new();
+            record.put(&mut bytes);
+            bytes
+        };
+        self.state.snapshot().into_iter().map(encode).collect()
+    }
+
+    pub fn take_effects(&mut self) -> Effects<'a> {
+        if std::mem::take(&mut self.has_stamped) {
+            self.record(Record::Stamp(self.state.stamp));
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The subscriptions that the broker must hold, each with whether its session can take more.
+    pub fn feeds(&self) -> impl Iterator<Item = (u128, &Destination, bool)> {
+        self.state.sessions.values().flat_map(|session| {
+            let has_room = session.has_room();
+            session.subscriptions.iter().map(move |(&feed, subscription)| (feed, &subscription.terms.source, has_room))
+        })
+    }
+
+    /// The subscriptions that the broker must remove.
+    pub fn retired_feeds(&self) -> impl Iterator<Item = (u128, &Destination)> {
+        self.state.retired.iter().map(|(&feed, source)| (feed, source))
+    }
+
+    pub fn feed_removed(&mut self, feed: u128) {
+        self.record(Record::Removed(feed));
+    }
+
+    fn record(&mut self, record: Record) {
+        record.put(&mut self.effects.records);
+        self.state.apply(record);
+    }
+
+    /// The time in nanoseconds, higher at each call. The low digits are random, so that no stranger can guess the id
+    /// of an update and acknowledge it.
+    fn stamp(&mut self, now: i64) -> i64 {
+        let random = (crate::id::unique() % 1_000_000_000) as i64;
+        let clock = now.saturating_mul(1_000_000).saturating_add(random / 1000);
+        self.state.stamp = clock.max(self.state.stamp).saturating_add(1 + random % 1000);
+        self.has_stamped = true;
+        self.state.stamp
+    }
+
+    fn full_name(&self, session: &str) -> String {
+        format!("/node/{}/client/{session}", self.service.name)
+    }
+}
+
+fn after(now: i64, wait: Duration) -> i64 {
+    now.saturating_add(wait.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+#[cfg(test)]
+mod tests;
