@@ -3,6 +3,10 @@
 #[cfg(feature = "gateway")]
 pub mod gateway;
 
+pub mod bridge;
+
+pub mod transform;
+
 pub mod config;
 
 pub mod mail;

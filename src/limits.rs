@@ -22,6 +22,14 @@ pub const MIME_PARTS: usize = 10_000;
 pub const RECIPIENTS: usize = 1_000;
 /// One property taken from a mail. ActiveMQ refuses a header line of 10 KB, and escaping can double a value.
 pub const PROPERTY_BYTES: usize = 4 * KIB;
+/// All properties taken from one mail. RabbitMQ and Artemis each need them to fit one buffer.
+pub const ALL_PROPERTIES_BYTES: usize = 24 * KIB;
+/// Bridges that one mail may pass through.
+pub const HOPS: usize = 50;
+/// One answer of an `exec:` or HTTP transformer.
+pub const TRANSFORM_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a stopping bridge waits for such an answer, and for the child to exit.
+pub const TRANSFORM_STOP_GRACE: Duration = Duration::from_secs(2);
 
 // Mail servers
 

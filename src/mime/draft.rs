@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::{Parameterized, field, lines, mail, transfer, words};
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, Scope};
 use crate::{id, limits};
 
 /// The forms that one body can take side by side, in the order of RFC 2046: the best comes last.
@@ -64,7 +64,7 @@ impl Draft<'_> {
     pub fn compose(&self) -> Result<Vec<u8>> {
         if self.parts.len() > limits::MIME_PARTS {
             let cause = format!("it has more than {} parts", limits::MIME_PARTS);
-            return Err(Failure::new(crate::failure::Scope::Protected, "composing the mail", cause));
+            return Err(Failure::new(Scope::Protected, "composing the mail", cause));
         }
         let mut out = Vec::with_capacity(self.parts.iter().map(|part| part.content.room() + 512).sum::<usize>() + 512);
         let is_ours = |name: &str| {
@@ -86,6 +86,15 @@ impl Draft<'_> {
 }
 
 impl Content<'_> {
+    /// The bytes that it stands for. Fails on bad base64.
+    pub fn bytes(&self) -> Result<Cow<'_, [u8]>> {
+        Ok(match self {
+            Self::Text(text) => text.as_bytes().into(),
+            Self::Bytes(bytes) => Cow::Borrowed(bytes),
+            Self::Base64(encoded) => transfer::decode_strict_base64(encoded.as_bytes()).map_err(not_base64)?.into(),
+        })
+    }
+
     /// About its size once encoded.
     fn room(&self) -> usize {
         match self {
@@ -176,7 +185,7 @@ impl<'p> Leaf<'p> {
             content_type.value = if is_text { "text/plain" } else { "application/octet-stream" }.to_owned();
         }
         let has_text_type = content_type.value.starts_with("text/");
-        if is_text && (has_text_type || content_type.get("charset").is_some()) {
+        if is_text && !is_composite(&content_type) {
             content_type.set("charset", Some("utf-8"));
         }
         // Clients offer their buttons only for an invitation that is an alternative.
@@ -191,7 +200,6 @@ impl<'p> Leaf<'p> {
     }
 
     fn write(mut self, is_whole_mail: bool, out: &mut Vec<u8>) -> Result<()> {
-        let not_base64 = |error| Failure::message("composing the mail", format!("a part is not valid base64: {error}"));
         let bytes = match &self.part.content {
             Content::Text(text) if self.is_body => {
                 // Only quoted-printable can say that the last line of a mail has no line end.
@@ -209,9 +217,7 @@ impl<'p> Leaf<'p> {
                 self.write_header("base64", out)?;
                 return transfer::rewrap_base64(encoded.as_bytes(), out).map_err(not_base64);
             }
-            Content::Base64(encoded) => transfer::decode_strict_base64(encoded.as_bytes()).map_err(not_base64)?.into(),
-            Content::Text(text) => Cow::Borrowed(text.as_bytes()),
-            Content::Bytes(bytes) => Cow::Borrowed(bytes.as_ref()),
+            content => content.bytes()?,
         };
         if is_composite(&self.content_type) {
             // RFC 2046 allows these types no encoding. One that needs it keeps its bytes and gives up its type.
@@ -256,4 +262,8 @@ impl<'p> Leaf<'p> {
 
 fn is_composite(content_type: &Parameterized) -> bool {
     content_type.value.starts_with("message/") || content_type.value.starts_with("multipart/")
+}
+
+fn not_base64(error: base64::DecodeError) -> Failure {
+    Failure::message("composing the mail", format!("some content is not valid base64: {error}"))
 }

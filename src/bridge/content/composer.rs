@@ -1,0 +1,243 @@
+//! From a message to the mail that carries it, with its sender and recipients.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+
+use super::properties::{self, MAIL_ID, NOTICE_TO, VIA, VIA_HEADER};
+use super::response;
+use crate::broker::{Destination, Message};
+use crate::config::{self, Transformer};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::mail::Submission;
+use crate::mime::{self, Address, Content, Draft, Headers};
+use crate::stop::Stop;
+use crate::transform::{Decoding, OutboundTransformer, Outgoing, Registry, WHOLE_MAIL};
+
+const STEP: &str = "composing the mail";
+const RECIPIENT_HEADERS: [&str; 3] = ["To", "Cc", "Bcc"];
+/// The default of `mail-filter-notice-queue`.
+const NOTICE_QUEUE: &str = "mail-filter-notices";
+
+/// Writes the mails of one outbound consumer.
+pub struct Composer {
+    settings: config::Outbound,
+    via: String,
+    transformer: Box<dyn OutboundTransformer>,
+    /// Whether the configuration says where `To` comes from.
+    names_to: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Letter {
+    pub submission: Submission,
+    /// With its angle brackets.
+    pub message_id: String,
+    pub subject: String,
+}
+
+impl Composer {
+    /// `via` is the bridge's token for catching loops, in hex.
+    pub fn new(settings: &config::Outbound, via: &str, registry: &Registry, stop: &Stop) -> Result<Self> {
+        let translated = settings.translations.iter().map(|rule| &rule.header);
+        let mut headers = translated.chain(settings.default_headers.iter().map(|(name, _)| name));
+        Ok(Self {
+            settings: settings.clone(),
+            via: via.to_owned(),
+            transformer: registry.make_outbound(settings, stop)?,
+            names_to: headers.any(|name| name.eq_ignore_ascii_case("to")),
+        })
+    }
+
+    /// `id` is in hex, and the same on a repeat. It becomes the Message-ID, unless the user sets one.
+    pub fn compose(&mut self, message: &Message, id: &str) -> Result<Letter> {
+        let via = properties::extend_via(message.property(VIA).unwrap_or_default(), &self.via)
+            .map_err(|cause| Failure::new(Scope::Protected, STEP, cause))?;
+        if let Some(recipient) = self.notice_recipient(message) {
+            return notice(message.body.as_bytes(), recipient, via);
+        }
+        let outgoing = self.transformer.transform(message)?;
+        let mut fields = self.fields_from(message);
+        fields.set(VIA_HEADER, via);
+        match outgoing {
+            Outgoing::Draft(draft) => self.finish_draft(draft, fields, id),
+            Outgoing::Raw(raw) => self.finish_raw(&raw, fields, message, id),
+        }
+    }
+
+    /// The automatic reply, for a message whose mail the relay has taken.
+    pub fn response(&self, message: &Message, message_id: &str) -> Option<(Destination, Message)> {
+        response::write(&self.settings.response, &Decoding::new(&self.settings), message, message_id)
+    }
+
+    /// No mail can set the mark of a notice. A producer can, so where `To` is fixed it counts only on the notice queue.
+    fn notice_recipient<'m>(&self, message: &'m Message) -> Option<&'m str> {
+        let is_trusted = !self.names_to || self.settings.source.name() == NOTICE_QUEUE;
+        message.property(NOTICE_TO).filter(|_| is_trusted && message.content_type.as_deref() == Some(WHOLE_MAIL))
+    }
+
+    fn fields_from(&self, message: &Message) -> Fields {
+        let mut fields = Fields(Vec::with_capacity(12));
+        let value = |property: &str| properties::get(message, property).filter(|value| !value.trim().is_empty());
+        for rule in &self.settings.translations {
+            fields.0.extend(value(&rule.property).map(|value| (rule.header.clone(), value.into_owned())));
+        }
+        if !self.names_to {
+            for (property, header) in
+                [("from", "From"), ("to", "To"), ("cc", "Cc"), ("bcc", "Bcc"), ("subject", "Subject")]
+            {
+                value(property).into_iter().for_each(|value| fields.fill(header, || value.into_owned()));
+            }
+        }
+        fields
+    }
+
+    fn add_defaults(&self, fields: &mut Fields) {
+        for (name, value) in &self.settings.default_headers {
+            if name.eq_ignore_ascii_case("cc") || name.eq_ignore_ascii_case("bcc") || fields.get(name).is_none() {
+                fields.0.push((name.clone(), value.clone()));
+            }
+        }
+        fields.fill("Auto-Submitted", || "auto-generated".to_owned());
+    }
+
+    fn finish_draft(&self, mut draft: Draft, mut fields: Fields, id: &str) -> Result<Letter> {
+        let own = Fields(std::mem::take(&mut draft.headers));
+        fields.0.retain(|(name, _)| own.get(name).is_none() || name == VIA_HEADER);
+        fields.0.extend(own.0);
+        self.add_defaults(&mut fields);
+        if let (Some(content_type), Some(body)) = (fields.get("content-type"), draft.parts.first_mut())
+            && body.filename.is_none()
+            && matches!(body.content, Content::Text(_))
+            && content_type.trim_start().get(..5).is_some_and(|start| start.eq_ignore_ascii_case("text/"))
+        {
+            body.content_type = content_type.to_owned();
+        }
+        let recipients = fields.recipients()?;
+        let mut letter = self.envelope(&mut fields, recipients, id)?;
+        draft.headers = fields.tidy()?;
+        letter.submission.data = draft.compose()?;
+        Ok(letter)
+    }
+
+    /// The mail keeps its headers but for those that properties set. A `To` from outside it redirects it.
+    fn finish_raw(&self, raw: &[u8], mut fields: Fields, message: &Message, id: &str) -> Result<Letter> {
+        let own = Headers::parse(raw);
+        let from_properties = Fields(fields.0.clone());
+        self.add_defaults(&mut fields);
+        let mut addressed = Fields(fields.0.clone());
+        if fields.get("to").is_none() {
+            let is_received_mail = message.property(MAIL_ID).is_some() && self.settings.transformer == Transformer::Raw;
+            if is_received_mail && self.settings.allowed_recipients.is_none() {
+                return Err(Failure::new(Scope::Protected, STEP, "a received mail may not choose its own recipients")
+                    .remedy("set a default header named to, or allowed-recipients"));
+            }
+            for name in RECIPIENT_HEADERS.into_iter().filter(|name| from_properties.get(name).is_none()) {
+                addressed.0.push((name.to_owned(), Address::join(&own.addresses(name))));
+            }
+        }
+        let bare_from = own.addresses("from").into_iter().next().map(|from| from.address);
+        addressed.0.extend(bare_from.map(|from| ("From".to_owned(), from)));
+        addressed.0.extend(own.get("message-id").map(|id| ("Message-ID".to_owned(), id)));
+        let recipients = addressed.recipients()?;
+        let mut letter = self.envelope(&mut addressed, recipients, id)?;
+        for name in ["From", "Message-ID"] {
+            fields.fill(name, || addressed.get(name).unwrap_or_default().to_owned());
+        }
+        fields.fill("Date", || mime::format_date(Timestamp::now()));
+        fields.0.retain(|(name, _)| !own.contains(name) || from_properties.get(name).is_some());
+        letter.subject = fields.get("subject").map(str::to_owned).or_else(|| own.get("subject")).unwrap_or_default();
+        letter.submission.data = mime::rewrite(raw, &fields.tidy()?)?;
+        Ok(letter)
+    }
+
+    /// The letter but for its data. Completes `fields` with From and Message-ID.
+    fn envelope(&self, fields: &mut Fields, recipients: Vec<String>, id: &str) -> Result<Letter> {
+        self.settings.fallback_from.iter().for_each(|from| fields.fill("From", || from.clone()));
+        let Some(from) = Address::parse_valid("From", fields.get("from").unwrap_or_default())?.into_iter().next()
+        else {
+            return Err(Failure::message(STEP, "it has no sender").remedy("set a default header named from"));
+        };
+        let message_id = match fields.get("message-id").map(|id| id.trim().trim_matches(['<', '>'])) {
+            Some(own) if !own.is_empty() => format!("<{own}>"),
+            _ => format!("<{id}@{}>", from.domain().filter(|domain| domain.is_ascii()).unwrap_or("localhost")),
+        };
+        fields.set("Message-ID", message_id.clone());
+        let sender = self.settings.envelope_sender.clone().unwrap_or(from.address);
+        let subject = fields.get("subject").unwrap_or_default().to_owned();
+        Ok(Letter { submission: Submission { sender, recipients, data: Vec::new() }, message_id, subject })
+    }
+}
+
+fn notice(raw: &[u8], recipient: &str, via: String) -> Result<Letter> {
+    let headers = Headers::parse(raw);
+    let recipients = Fields(vec![("To".to_owned(), recipient.to_owned())]).recipients()?;
+    let data = mime::rewrite(raw, &[(VIA_HEADER.to_owned(), via)])?;
+    Ok(Letter {
+        submission: Submission { sender: String::new(), recipients, data },
+        message_id: headers.get("message-id").unwrap_or_default(),
+        subject: headers.get("subject").unwrap_or_default(),
+    })
+}
+
+/// Header fields as plain text. Names are compared without regard to case.
+struct Fields(Vec<(String, String)>);
+
+impl Fields {
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+    }
+
+    fn set(&mut self, name: &str, value: String) {
+        self.0.retain(|(key, _)| !key.eq_ignore_ascii_case(name));
+        self.0.push((name.to_owned(), value));
+    }
+
+    fn fill(&mut self, name: &str, value: impl FnOnce() -> String) {
+        if self.get(name).is_none() {
+            self.0.push((name.to_owned(), value()));
+        }
+    }
+
+    /// The bare addresses in To, Cc and Bcc, each once.
+    fn recipients(&self) -> Result<Vec<String>> {
+        let (mut recipients, mut seen) = (Vec::new(), HashSet::new());
+        for header in RECIPIENT_HEADERS {
+            for (_, value) in self.0.iter().filter(|(name, _)| name.eq_ignore_ascii_case(header)) {
+                let addresses = Address::parse_valid(header, value)?.into_iter().map(|entry| entry.address);
+                recipients.extend(addresses.filter(|address| seen.insert(address.to_lowercase())));
+            }
+        }
+        match recipients.len() {
+            0 => Err(Failure::message(STEP, "it has no recipient")
+                .remedy("give the message a property for the header to, or set a default header named to")),
+            1..=limits::RECIPIENTS => Ok(recipients),
+            _ => {
+                Err(Failure::new(Scope::Protected, STEP, format!("it has more than {} recipients", limits::RECIPIENTS)))
+            }
+        }
+    }
+
+    /// Leaves out empty fields, spells the usual names in the usual way, and has each of those only once.
+    fn tidy(self) -> Result<Vec<(String, String)>> {
+        const USUAL: [&str; 7] = ["To", "Cc", "Reply-To", "From", "Sender", "Subject", "Date"];
+        const LISTS: usize = 3;
+        let mut tidied = Vec::<(String, String)>::with_capacity(self.0.len());
+        for (name, value) in self.0.into_iter().filter(|(_, value)| !value.trim().is_empty()) {
+            let Some(index) = USUAL.iter().position(|usual| usual.eq_ignore_ascii_case(&name)) else {
+                tidied.push((name, value));
+                continue;
+            };
+            match tidied.iter_mut().find(|(name, _)| name == USUAL[index]) {
+                Some((_, list)) if index < LISTS => {
+                    let both = [Address::parse_valid(&name, list)?, Address::parse_valid(&name, &value)?];
+                    *list = Address::join(&both.concat());
+                }
+                Some(_) => {}
+                None => tidied.push((USUAL[index].to_owned(), value)),
+            }
+        }
+        Ok(tidied)
+    }
+}

@@ -1,0 +1,13 @@
+//! What goes into a message or a mail: filters, properties, headers, recipients and replies. No input or output.
+
+mod composer;
+mod filter;
+mod notice;
+mod properties;
+mod response;
+mod sorter;
+#[cfg(test)]
+mod tests;
+
+pub use composer::{Composer, Letter};
+pub use sorter::{Sorted, Sorter};

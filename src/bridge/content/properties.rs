@@ -1,0 +1,59 @@
+//! The properties that mean something to mailbridge, and JMS's names for the fields of a message.
+
+use std::borrow::Cow;
+
+use crate::broker::Message;
+use crate::limits;
+
+pub const MAIL_ID: &str = "mailId";
+/// The bridges that a mail has passed, as their tokens with spaces between.
+pub const VIA: &str = "mailVia";
+pub const VIA_HEADER: &str = "X-Mailbridge-Via";
+/// Marks a rejection notice, and names its one recipient.
+pub const NOTICE_TO: &str = "mailNoticeTo";
+
+/// Reads a property, or a field by its JMS name.
+pub fn get<'a>(message: &'a Message, name: &str) -> Option<Cow<'a, str>> {
+    let field = match name {
+        "JMSCorrelationID" => message.correlation_id.as_deref().map(Cow::from),
+        "JMSType" => message.kind.as_deref().map(Cow::from),
+        "JMSMessageID" => message.id.as_deref().map(Cow::from),
+        "JMSReplyTo" => message.reply_to.as_ref().map(|destination| destination.name().into()),
+        "JMSPriority" => message.priority.map(|priority| priority.to_string().into()),
+        "JMSTimestamp" => message.timestamp.map(|time| time.to_string().into()),
+        "JMSExpiration" => message.expires.map(|time| time.to_string().into()),
+        _ => None,
+    };
+    field.or_else(|| message.property(name).map(Cow::from))
+}
+
+/// Sets a property, or a field by its JMS name. The properties that steer a bridge cannot be set this way.
+pub fn set(message: &mut Message, name: &str, value: String) {
+    const CONTROL: [&str; 8] =
+        [MAIL_ID, VIA, NOTICE_TO, "errorBridge", "errorReason", "errorTime", "errorSource", "errorRecipients"];
+    match name {
+        "JMSCorrelationID" => message.correlation_id = Some(value),
+        "JMSType" => message.kind = Some(value),
+        _ if CONTROL.contains(&name) || name.starts_with("mailbridge") => {}
+        _ => message.set_property(name, value),
+    }
+}
+
+/// The tokens of earlier bridges followed by ours, or why the mail is going round in a circle.
+pub fn extend_via(earlier: &str, ours: &str) -> Result<String, String> {
+    let is_token = |word: &&str| (1..=64).contains(&word.len()) && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let mut tokens: Vec<_> = earlier.split([' ', '\t', ',']).filter(is_token).collect();
+    if tokens.contains(&ours) {
+        return Err("it has passed through this bridge before, so it is in a loop".to_owned());
+    }
+    if tokens.len() >= limits::HOPS {
+        return Err(format!("it has passed through {} bridges, so it is in a loop", tokens.len()));
+    }
+    tokens.push(ours);
+    Ok(tokens.join(" "))
+}
+
+/// Shortens a value to at most this many bytes.
+pub fn cut(value: &mut String, most: usize) {
+    value.truncate((0..=most.min(value.len())).rfind(|&end| value.is_char_boundary(end)).unwrap_or(0));
+}

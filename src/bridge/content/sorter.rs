@@ -1,0 +1,152 @@
+//! From a mail to the message that carries it, or to its rejection.
+
+use jiff::Timestamp;
+
+use super::properties::{self, MAIL_ID, VIA, VIA_HEADER};
+use super::{filter, notice};
+use crate::broker::Message;
+use crate::config;
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::mime::{Address, Headers, Mail};
+use crate::stop::Stop;
+use crate::transform::{InboundTransformer, Registry};
+
+const STANDARD_PROPERTIES: [(&str, &str); 6] = [
+    ("mailFrom", "from"),
+    ("mailTo", "to"),
+    ("mailCc", "cc"),
+    ("mailSubject", "subject"),
+    ("mailDate", "date"),
+    ("mailMessageId", "message-id"),
+];
+
+/// Decides what becomes of each mail of one inbound bridge.
+pub struct Sorter {
+    settings: config::Inbound,
+    via: String,
+    transformer: Box<dyn InboundTransformer>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sorted {
+    Deliver(Message),
+    Reject {
+        reason: String,
+        /// For the notice queue.
+        notice: Option<Message>,
+        /// `mailId` and the other standard properties.
+        properties: Vec<(String, String)>,
+    },
+}
+
+impl Sorter {
+    /// `via` is the bridge's token for catching loops, in hex.
+    pub fn new(settings: &config::Inbound, via: &str, registry: &Registry, stop: &Stop) -> Result<Self> {
+        Ok(Self {
+            settings: settings.clone(),
+            via: via.to_owned(),
+            transformer: registry.make_inbound(settings, stop)?,
+        })
+    }
+
+    pub fn sort(&mut self, raw: &[u8], mail_id: &str) -> Result<Sorted> {
+        let mail = Mail::parse(raw)?;
+        let headers = mail.headers();
+        let reject = |reason, notice, via: &str| {
+            let mut properties = from_headers(headers, STANDARD_PROPERTIES.into_iter());
+            properties.extend([(MAIL_ID, mail_id.to_owned()), (VIA, via.to_owned())]);
+            let properties = properties.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+            Ok(Sorted::Reject { reason, notice, properties })
+        };
+        let via = match properties::extend_via(&headers.all(VIA_HEADER).collect::<Vec<_>>().join(" "), &self.via) {
+            Ok(via) => via,
+            Err(reason) => return reject(reason, None, &self.via),
+        };
+        if let Some(date) = self.date_if_too_old(headers) {
+            return reject(format!("it dates from {date}, which is longer ago than max-mail-age"), None, &via);
+        }
+        if let Some(filter) = self.settings.filters.iter().find(|filter| filter::rejects(filter, &mail)) {
+            let write = || notice::write(headers, filter, &self.settings.notice_from, mail_id, &via);
+            let notice = filter.return_to_sender.then(write).flatten();
+            return reject(format!("the filter {} rejects it", filter.name), notice, &via);
+        }
+        let mut message = self.transformer.transform(&mail)?;
+        self.label(&mut message, headers);
+        message.properties.extend([(MAIL_ID.to_owned(), mail_id.to_owned()), (VIA.to_owned(), via)]);
+        Ok(Sorted::Deliver(message))
+    }
+
+    /// The failure of a mail of which only the start was downloaded.
+    pub fn sort_oversized(&mut self, start: &[u8], _mail_id: &str) -> Failure {
+        let from = Headers::parse(start).addresses("from").into_iter().next().filter(Address::is_valid);
+        let step = from.map_or("taking the mail".to_owned(), |from| format!("taking the mail from {}", from.address));
+        let limit = self.settings.intake.max_size;
+        let cause = format!("it is larger than {} KB", limit / 1024);
+        if limit >= limits::MAIL_BYTES {
+            return Failure::new(Scope::Protected, step, cause + ", the most that mailbridge takes");
+        }
+        Failure::message(step, cause).remedy("raise transformer-max-message-size")
+    }
+
+    fn date_if_too_old(&self, headers: &Headers) -> Option<Timestamp> {
+        let oldest = Timestamp::now().checked_sub(self.settings.max_mail_age?).ok()?;
+        headers.date("date").or_else(|| headers.date("received")).filter(|&date| date < oldest)
+    }
+
+    /// Of two properties with one name, the later wins: default, standard, translated, the transformer's.
+    fn label(&self, message: &mut Message, headers: &Headers) {
+        let settings = &self.settings;
+        let own = std::mem::take(&mut message.properties);
+        let own_fields = (message.correlation_id.take(), message.kind.take());
+        for (name, value) in &settings.default_properties {
+            properties::set(message, name, value.clone());
+        }
+        let translated = settings.translations.iter().map(|rule| (rule.property.as_str(), rule.header.as_str()));
+        for (name, value) in from_headers(headers, STANDARD_PROPERTIES.into_iter().chain(translated)) {
+            properties::set(message, name, value);
+        }
+        own.into_iter().for_each(|(name, value)| properties::set(message, &name, value));
+        message.correlation_id = own_fields.0.or(message.correlation_id.take());
+        message.kind = own_fields.1.or(message.kind.take());
+        message.persistent = settings.persistent;
+        message.priority = message.priority.or(Some(settings.priority));
+        let expiry = || Timestamp::now().checked_add(settings.time_to_live?).ok().map(Timestamp::as_millisecond);
+        message.expires = message.expires.or_else(expiry);
+    }
+}
+
+/// The values for some pairs of property and header, the longest cut until a broker takes them all.
+fn from_headers<'a>(headers: &Headers, wanted: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<(&'a str, String)> {
+    let mut found = Vec::with_capacity(8);
+    for (property, header) in wanted.filter(|(_, header)| headers.contains(header)) {
+        let items: Vec<_> = match Address::is_header(header) {
+            true => headers.addresses(header).iter().map(Address::to_string).collect(),
+            false if STANDARD_PROPERTIES.iter().any(|(_, single)| single.eq_ignore_ascii_case(header)) => {
+                headers.all(header).take(1).collect()
+            }
+            false => headers.all(header).collect(),
+        };
+        found.push((property, items));
+    }
+    let size = |items: &[String]| items.iter().map(|item| item.len() + 2).sum::<usize>();
+    let mut most = limits::PROPERTY_BYTES;
+    while found.iter().map(|(_, items)| size(items).min(most)).sum::<usize>() > limits::ALL_PROPERTIES_BYTES {
+        most /= 2;
+    }
+    found.into_iter().map(|(property, items)| (property, join_within(items, most))).collect()
+}
+
+/// Leaves out whole items where it can, as half an address may be somebody else's.
+fn join_within(items: Vec<String>, most: usize) -> String {
+    let mut items = items.into_iter();
+    let mut joined = items.next().unwrap_or_default();
+    properties::cut(&mut joined, most);
+    for item in items {
+        if joined.len() + 2 + item.len() > most {
+            break;
+        }
+        joined.extend([", ", &item]);
+    }
+    joined
+}

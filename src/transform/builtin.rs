@@ -1,0 +1,167 @@
+//! SwiftMQ's six transformers, and RawTransformer. None of them drops an attachment.
+
+use std::borrow::Cow;
+
+use super::{Decoding, InboundTransformer, OutboundTransformer, Outgoing, WHOLE_MAIL, jms_object, json, payload};
+use crate::broker::{Body, Message};
+use crate::config::MultipartFormat;
+use crate::failure::{Failure, Result, Scope};
+use crate::mime::{Content, Draft, DraftPart, Headers, Mail, Parameterized, Part, Role};
+
+const MAIL_STEP: &str = "transforming the mail";
+const MESSAGE_STEP: &str = "transforming the message";
+
+/// The inbound TextMessageTransformer, and with `any_text` GenericTextMessageTransformer.
+pub struct MailToText {
+    pub any_text: bool,
+}
+
+/// The inbound MultipartTransformer, and with `any_text` GenericMultipartTransformer.
+pub struct MailToParts {
+    pub any_text: bool,
+    pub format: MultipartFormat,
+}
+
+/// The outbound TextMessageTransformer.
+pub struct TextToMail {
+    pub decoding: Decoding,
+}
+
+/// The outbound MultipartTransformer.
+pub struct PartsToMail {
+    pub decoding: Decoding,
+    pub text_as_html: bool,
+}
+
+pub struct Raw;
+
+impl InboundTransformer for MailToText {
+    fn transform(&mut self, mail: &Mail<'_>) -> Result<Message> {
+        if let Some(part) = mail.parts().iter().find(|part| part.role == Role::Attachment) {
+            let cause =
+                format!("it has an attachment of type {}, which a text message cannot carry", part.content_type);
+            let able = if other_body(mail).is_some() { "GenericMultipartTransformer" } else { "MultipartTransformer" };
+            return Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)));
+        }
+        require_plain(mail, self.any_text, "GenericTextMessageTransformer")?;
+        let first = mail.parts().first();
+        let text = first.and_then(|part| mail.body(part.role)).unwrap_or_default();
+        let content_type = first.map(|part| part.full_type() + "; charset=utf-8");
+        Ok(Message { content_type, ..Message::new(Body::Text(text)) })
+    }
+}
+
+impl InboundTransformer for MailToParts {
+    fn transform(&mut self, mail: &Mail<'_>) -> Result<Message> {
+        require_plain(mail, self.any_text, "GenericMultipartTransformer")?;
+        Ok(match self.format {
+            MultipartFormat::Json => Message {
+                content_type: Some("application/json".to_owned()),
+                ..Message::new(Body::Text(super::parts_to_json(mail)))
+            },
+            MultipartFormat::JmsObject => Message::new(Body::Object(jms_object::write(mail))),
+        })
+    }
+}
+
+impl InboundTransformer for Raw {
+    fn transform(&mut self, mail: &Mail<'_>) -> Result<Message> {
+        Ok(Message { content_type: Some(WHOLE_MAIL.to_owned()), ..Message::new(Body::Bytes(mail.raw().to_vec())) })
+    }
+}
+
+impl OutboundTransformer for TextToMail {
+    fn transform<'a>(&mut self, message: &'a Message) -> Result<Outgoing<'a>> {
+        refuse_java_body(message)?;
+        Ok(draft(vec![self.decoding.part(message)]))
+    }
+}
+
+impl OutboundTransformer for PartsToMail {
+    fn transform<'a>(&mut self, message: &'a Message) -> Result<Outgoing<'a>> {
+        let parts = match &message.body {
+            Body::Object(xml) => jms_object::read(xml).map_err(|cause| {
+                Failure::new(Scope::Protected, "reading the ObjectMessage", cause)
+                    .remedy("send an ArrayList of HashMaps with the keys content-type, content and filename")
+            }),
+            _ => {
+                refuse_java_body(message)?;
+                let whole = self.decoding.part(message);
+                if !payload::is_text(&whole) && message.property("filename").is_some() {
+                    return Ok(draft(vec![whole]));
+                }
+                let parts = match self.decoding.text(message) {
+                    Some(Cow::Borrowed(text)) => json::read_parts(text),
+                    Some(Cow::Owned(text)) => json::read_parts(&text).map(json::into_owned),
+                    None => return Ok(draft(vec![whole])),
+                };
+                parts.map_err(|cause| {
+                    Failure::message("reading the message as a JSON array of parts", cause)
+                        .remedy("for plain text ".to_owned() + &use_class("TextMessageTransformer"))
+                })
+            }
+        };
+        let mut parts = parts?;
+        if self.text_as_html {
+            label_as_html(&mut parts);
+        }
+        Ok(draft(parts))
+    }
+}
+
+impl OutboundTransformer for Raw {
+    fn transform<'a>(&mut self, message: &'a Message) -> Result<Outgoing<'a>> {
+        refuse_java_body(message)?;
+        let raw = message.body.as_bytes();
+        if Headers::parse(raw).iter().next().is_none() {
+            return Err(Failure::message(MESSAGE_STEP, "it does not start with a mail header")
+                .remedy("for plain text ".to_owned() + &use_class("TextMessageTransformer")));
+        }
+        Ok(Outgoing::Raw(raw.into()))
+    }
+}
+
+/// The body of a mail that has one, but not as plain text.
+fn other_body<'m>(mail: &'m Mail) -> Option<&'m Part<'m>> {
+    mail.parts().first().filter(|part| part.role.is_body() && part.role != Role::Plain)
+}
+
+fn require_plain(mail: &Mail, any_text: bool, able: &str) -> Result<()> {
+    match other_body(mail) {
+        Some(body) if !any_text => {
+            let cause = format!("its body is {}, with no text/plain alternative", body.content_type);
+            Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn refuse_java_body(message: &Message) -> Result<()> {
+    let (cause, remedy) = match message.body {
+        Body::Object(_) => ("it is an ObjectMessage", use_class("MultipartTransformer")),
+        Body::Map(_) => ("it is a MapMessage", "send text, or use a transformer of your own".to_owned()),
+        _ => return Ok(()),
+    };
+    Err(Failure::new(Scope::Protected, MESSAGE_STEP, cause).remedy(remedy))
+}
+
+/// A list that has its own HTML is left alone.
+fn label_as_html(parts: &mut [DraftPart]) {
+    let is_body = |part: &DraftPart, types: &[&str]| {
+        part.filename.is_none() && types.contains(&Parameterized::parse(&part.content_type).value.as_str())
+    };
+    if !parts.iter().any(|part| is_body(part, &["text/html"]))
+        && let Some(body) = parts.iter_mut().find(|part| is_body(part, &["text/plain", ""]))
+        && matches!(body.content, Content::Text(_))
+    {
+        body.content_type = "text/html".to_owned();
+    }
+}
+
+fn draft(parts: Vec<DraftPart<'_>>) -> Outgoing<'_> {
+    Outgoing::Draft(Draft { headers: Vec::new(), parts })
+}
+
+fn use_class(name: &str) -> String {
+    format!("set transformer-class=\"{name}\"")
+}

@@ -1,0 +1,140 @@
+//! `exec:`, a long-lived child that answers each line of JSON with one.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::external::{Channel, check_patience};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::stop::{Stop, Watch};
+
+/// Starts its child at the first request, and again after any failure.
+pub struct Program {
+    command: Vec<String>,
+    step: String,
+    stop: Stop,
+    running: Option<Running>,
+}
+
+struct Running {
+    child: Child,
+    /// The child's stdin and stdout. Unlike pipes, one socket can be awaited in both directions at once.
+    socket: UnixStream,
+}
+
+impl Program {
+    pub fn new(command: &[String], stop: &Stop) -> Self {
+        // The arguments may hold secrets.
+        let step = format!("asking the transformer {}", command.first().map_or("", String::as_str));
+        Self { command: command.to_vec(), step, stop: stop.clone(), running: None }
+    }
+
+    fn start(&self) -> io::Result<Running> {
+        let (program, arguments) = self.command.split_first().ok_or(ErrorKind::InvalidInput)?;
+        let (socket, theirs) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let (stdin, stdout) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
+        // In a group of its own, a Ctrl-C does not end it in the middle of a mail.
+        let child = Command::new(program).args(arguments).stdin(stdin).stdout(stdout).process_group(0).spawn()?;
+        Ok(Running { child, socket })
+    }
+
+    /// Reads while it writes, so that a child that answers early cannot block both sides.
+    fn converse(&self, running: &mut Running, request: &str) -> Result<String> {
+        let fault = |cause: String| Failure::new(Scope::Protected, &self.step, cause);
+        let asked = Instant::now();
+        let mut unsent = [io::IoSlice::new(request.as_bytes()), io::IoSlice::new(b"\n")];
+        let mut unsent = &mut unsent[..];
+        let (mut answer, mut buffer) = (Vec::new(), [0; 16 * 1024]);
+        loop {
+            if !unsent.is_empty() {
+                match running.socket.write_vectored(unsent) {
+                    Ok(count) => io::IoSlice::advance_slices(&mut unsent, count),
+                    Err(error) if is_transient(&error) => {}
+                    Err(_) => return Err(fault(running.describe_end())),
+                }
+            }
+            check_patience(&self.step, asked, &self.stop)?;
+            let watch = Watch { socket: running.socket.as_fd(), read: true, write: !unsent.is_empty() };
+            self.stop.wait(Some(watch), Duration::from_secs(1));
+            let received = match running.socket.read(&mut buffer) {
+                Err(error) if is_transient(&error) => continue,
+                Ok(0) | Err(_) => return Err(fault(running.describe_end())),
+                Ok(count) => &buffer[..count],
+            };
+            answer.extend_from_slice(received);
+            if answer.len() > limits::FRAME_BYTES {
+                return Err(fault(format!("its answer is longer than {} bytes", limits::FRAME_BYTES)));
+            }
+            if received.contains(&b'\n') {
+                if !unsent.is_empty() {
+                    return Err(fault("it answered before it had read the request".to_owned()));
+                }
+                return String::from_utf8(answer).map_err(|_| fault("its answer is not UTF-8".to_owned()));
+            }
+        }
+    }
+}
+
+impl Channel for Program {
+    fn step(&self) -> &str {
+        &self.step
+    }
+
+    fn exchange(&mut self, request: &Arc<String>) -> Result<String> {
+        let mut running = match self.running.take().filter(Running::is_waiting) {
+            Some(running) => running,
+            None => self.start().map_err(|error| {
+                Failure::bridge(&self.step, error).remedy("check the path and the permissions of the program")
+            })?,
+        };
+        let answer = self.converse(&mut running, request)?;
+        self.running = Some(running);
+        Ok(answer)
+    }
+
+    fn reset(&mut self) {
+        self.running = None;
+    }
+}
+
+impl Running {
+    /// False if it has ended, or has said something that would be taken for its next answer.
+    fn is_waiting(&self) -> bool {
+        (&self.socket).read(&mut [0]).is_err_and(|error| is_transient(&error))
+    }
+
+    fn describe_end(&mut self) -> String {
+        match self.end() {
+            Ok(status) => format!("it ended without an answer ({status})"),
+            Err(error) => format!("it ended without an answer ({error})"),
+        }
+    }
+
+    /// Closes its input, and kills it unless it then exits.
+    fn end(&mut self) -> io::Result<std::process::ExitStatus> {
+        let _ = self.socket.shutdown(Shutdown::Write);
+        let closed = Instant::now();
+        while self.child.try_wait()?.is_none() && closed.elapsed() < limits::TRANSFORM_STOP_GRACE {
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        self.child.kill()?;
+        self.child.wait()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+fn is_transient(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
+}

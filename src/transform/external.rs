@@ -1,0 +1,156 @@
+//! Transformers outside the process: the JSON that `exec:` and HTTP share, and whose fault a failure is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::json::{self, Object};
+use super::{Decoding, InboundTransformer, OutboundTransformer, Outgoing};
+use crate::broker::{Body, Message};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::mime::{Content, Draft, Mail};
+use crate::stop::Stop;
+
+const INBOUND_PROBE: &str = r#"{"probe":true,"headers":{"from":"probe@mailbridge.invalid","to":"probe@mailbridge.invalid","subject":"probe"},"parts":[{"content-type":"text/plain","content":"probe"}]}"#;
+const OUTBOUND_PROBE: &str = r#"{"probe":true,"content-type":"text/plain","content":"probe","properties":{}}"#;
+
+/// A way to ask a transformer.
+pub trait Channel: Send {
+    /// What is under way, for a failure. It holds no secret.
+    fn step(&self) -> &str;
+
+    /// Sends one line of JSON and gives the answer. `Scope::Protected` means that the request may be at fault.
+    fn exchange(&mut self, request: &Arc<String>) -> Result<String>;
+
+    /// Forgets a peer that has failed.
+    fn reset(&mut self) {}
+}
+
+pub struct External<C> {
+    channel: C,
+    decoding: Decoding,
+}
+
+impl<C: Channel> External<C> {
+    pub fn new(channel: C) -> Self {
+        Self { channel, decoding: Decoding::default() }
+    }
+
+    pub fn decoding(self, decoding: Decoding) -> Self {
+        Self { decoding, ..self }
+    }
+
+    /// A crash, a hang or garbage is charged to the mail only if it happens twice, with a probe answered in between.
+    fn ask<T>(&mut self, request: String, probe: &str, read: fn(&Object) -> Read<T>) -> Result<T> {
+        let request = Arc::new(request);
+        let failure = match self.ask_once(&request, read) {
+            Err(failure) if failure.scope == Scope::Protected => failure,
+            answered => return answered,
+        };
+        log::debug!("{failure}; probing the transformer");
+        match self.ask_once(&Arc::new(probe.to_owned()), read) {
+            Err(Failure { scope: Scope::Bridge | Scope::Protected, .. }) => {
+                Err(Failure { scope: Scope::Bridge, ..failure })
+            }
+            _ => self.ask_once(&request, read).map_err(|failure| match failure.scope {
+                Scope::Protected => failure.remedy("it answers other requests, so mend it for this one"),
+                _ => failure,
+            }),
+        }
+    }
+
+    fn ask_once<T>(&mut self, request: &Arc<String>, read: fn(&Object) -> Read<T>) -> Result<T> {
+        let result = self.channel.exchange(request).and_then(|answer| {
+            let step = self.channel.step();
+            let garbage = |cause| Failure::new(Scope::Protected, step, format!("its answer is not valid: {cause}"));
+            let answer = Object::parse(&answer).map_err(garbage)?;
+            let Some(error) = answer.string("error").map_err(garbage)? else { return read(&answer).map_err(garbage) };
+            let scope = if answer.raw("temporary") == Some("true") { Scope::Deferred } else { Scope::Message };
+            Err(Failure::new(scope, step, excerpt(&error)))
+        });
+        if let Err(Failure { scope: Scope::Bridge | Scope::Protected, .. }) = result {
+            self.channel.reset();
+        }
+        result
+    }
+}
+
+impl<C: Channel> InboundTransformer for External<C> {
+    fn transform(&mut self, mail: &Mail<'_>) -> Result<Message> {
+        let mut headers = BTreeMap::<String, Vec<String>>::new();
+        for (name, value) in mail.headers().iter() {
+            headers.entry(name.to_ascii_lowercase()).or_default().push(value);
+        }
+        let mut request = String::from(r#"{"headers":{"#);
+        headers.iter().for_each(|(name, values)| json::write_member(name, &values.join("\n"), &mut request));
+        json::close('}', &mut request);
+        request += r#","parts":"#;
+        json::write_parts(mail, &mut request);
+        self.ask(request + "}", INBOUND_PROBE, read_message)
+    }
+}
+
+impl<C: Channel> OutboundTransformer for External<C> {
+    fn transform<'a>(&mut self, message: &'a Message) -> Result<Outgoing<'a>> {
+        let part = self.decoding.part(message);
+        let mut request = String::from("{");
+        match message.body {
+            Body::Object(_) => json::write_member("content-type", "application/x-jms-object+xml", &mut request),
+            Body::Map(_) => json::write_member("content-type", "application/x-jms-map+xml", &mut request),
+            _ => json::write_member("content-type", &part.content_type, &mut request),
+        }
+        if let Content::Text(text) = &part.content {
+            json::write_member("content", text, &mut request);
+        } else {
+            request += r#""encoding":"base64","content":""#;
+            BASE64_STANDARD.encode_string(message.body.as_bytes(), &mut request);
+            request += "\",";
+        }
+        request += r#""properties":{"#;
+        message.properties.iter().for_each(|(name, value)| json::write_member(name, value, &mut request));
+        message.correlation_id.iter().for_each(|id| json::write_member("JMSCorrelationID", id, &mut request));
+        message.kind.iter().for_each(|kind| json::write_member("JMSType", kind, &mut request));
+        json::close('}', &mut request);
+        self.ask(request + "}", OUTBOUND_PROBE, read_draft).map(Outgoing::Draft)
+    }
+}
+
+/// Fails when a wait for an answer must end.
+pub fn check_patience(step: &str, asked: Instant, stop: &Stop) -> Result<()> {
+    if stop.is_requested() && asked.elapsed() >= limits::TRANSFORM_STOP_GRACE {
+        return Err(Failure::bridge(step, "the bridge is stopping"));
+    }
+    if asked.elapsed() >= limits::TRANSFORM_TIMEOUT {
+        let cause = format!("no answer within {} seconds", limits::TRANSFORM_TIMEOUT.as_secs());
+        return Err(Failure::new(Scope::Protected, step, cause));
+    }
+    Ok(())
+}
+
+/// As much of a transformer's own words as suits a log line.
+pub fn excerpt(text: &str) -> String {
+    text.trim().chars().take(500).collect()
+}
+
+type Read<T> = std::result::Result<T, String>;
+
+fn read_message(answer: &Object) -> Read<Message> {
+    // Otherwise any endpoint that says `{}` would turn every mail into an empty message.
+    answer.raw("content").ok_or("it has neither \"content\" nor \"error\"")?;
+    let body = match answer.content()? {
+        None => Body::Empty,
+        Some(Content::Text(text)) => Body::Text(text.into_owned()),
+        Some(binary) => Body::Bytes(binary.bytes().map_err(|failure| failure.cause)?.into_owned()),
+    };
+    let content_type = answer.string("content-type")?.map(String::from);
+    Ok(Message { content_type, properties: answer.pairs("properties")?, ..Message::new(body) })
+}
+
+fn read_draft(answer: &Object) -> Read<Draft<'static>> {
+    let parts = json::read_parts(answer.raw("parts").ok_or("it has neither \"parts\" nor \"error\"")?)?;
+    Ok(Draft { headers: answer.pairs("headers")?, parts: json::into_owned(parts) })
+}

@@ -1,0 +1,79 @@
+//! A transformer behind an HTTP or HTTPS URL: one POST for each mail or message.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::RecvTimeoutError;
+use ureq::Agent;
+use ureq::http::Uri;
+
+use super::external::{Channel, check_patience, excerpt};
+use crate::failure::{Failure, Result, Scope};
+use crate::stop::Stop;
+use crate::{limits, net};
+
+#[derive(Clone)]
+pub struct Service {
+    agent: Agent,
+    url: Uri,
+    step: String,
+    stop: Stop,
+}
+
+impl Service {
+    pub fn new(url: &str, ca_pem: &Option<Vec<u8>>, stop: &Stop) -> Result<Self> {
+        let url: Uri = url.parse().map_err(|error| Failure::bridge("reading the transformer's URL", error))?;
+        // User, path and query may all hold secrets.
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let step = format!("asking the transformer at {}{port}", url.host().unwrap_or_default());
+        let agent = net::http::agent(ca_pem.as_deref(), limits::TRANSFORM_TIMEOUT)?;
+        Ok(Self { agent, url, step, stop: stop.clone() })
+    }
+
+    fn post(&self, request: &str) -> Result<String> {
+        let broken = |error: ureq::Error| match error {
+            ureq::Error::BadUri(_) | ureq::Error::RequireHttpsOnly(_) => {
+                Failure::bridge(&self.step, "the URL is not valid")
+            }
+            error => Failure::new(Scope::Protected, &self.step, error),
+        };
+        let mut response = self.agent.post(&self.url).content_type("application/json").send(request).map_err(broken)?;
+        let answer = response.body_mut().with_config().limit(limits::FRAME_BYTES as u64).read_to_string();
+        let scope = match response.status().as_u16() {
+            200..=299 => return answer.map_err(broken),
+            422 => Scope::Message,
+            400 | 413 | 500 | 502 | 504 => Scope::Protected,
+            _ => Scope::Bridge,
+        };
+        // Only a refusal is quoted: an error page may repeat the URL.
+        let words = answer.ok().filter(|_| scope == Scope::Message).map(|words| format!(": {}", excerpt(&words)));
+        let cause = format!("it answered {}{}", response.status(), words.unwrap_or_default());
+        let seconds = response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
+        let wait = seconds.map(|seconds| Duration::from_secs(seconds).min(limits::THROTTLE_WAIT));
+        Err(Failure { wait, ..Failure::new(scope, &self.step, cause) })
+    }
+}
+
+impl Channel for Service {
+    fn step(&self) -> &str {
+        &self.step
+    }
+
+    /// A call cannot be interrupted, so it runs on a thread that a stopping bridge can leave behind.
+    fn exchange(&mut self, request: &Arc<String>) -> Result<String> {
+        const SLICE: Duration = Duration::from_millis(250);
+        let (sender, receiver) = crossbeam_channel::bounded(1);
+        let (service, request, asked) = (self.clone(), Arc::clone(request), Instant::now());
+        std::thread::Builder::new()
+            .spawn(move || sender.send(service.post(&request)).is_ok())
+            .map_err(|error| Failure::bridge(&self.step, error))?;
+        loop {
+            self.stop.expect_back_within(SLICE);
+            match receiver.recv_timeout(SLICE) {
+                Ok(answer) => return answer,
+                Err(RecvTimeoutError::Timeout) => check_patience(&self.step, asked, &self.stop)?,
+                Err(RecvTimeoutError::Disconnected) => return Err(Failure::bridge(&self.step, "the call panicked")),
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! SwiftMQ's ArrayList of HashMaps, in the XML by which ActiveMQ turns STOMP frames into ObjectMessages and back.
+
+use std::borrow::Cow;
+
+use roxmltree::{Document, Node, StringStorage};
+
+use crate::mime::{Content, DraftPart, Mail};
+
+/// The first map is always the body, if only an empty one.
+pub fn write(mail: &Mail) -> String {
+    let mut out = String::with_capacity(mail.raw().len() + 512);
+    out += "<list>";
+    if !mail.parts().iter().any(|part| part.role.is_body()) {
+        out += "<map>";
+        write_entry("content-type", "text/plain", &mut out);
+        write_entry("content", "", &mut out);
+        out += "</map>";
+    }
+    for part in mail.parts() {
+        out += "<map>";
+        write_entry("content-type", &part.full_type(), &mut out);
+        part.filename.iter().for_each(|name| write_entry("filename", name, &mut out));
+        part.content_id.iter().for_each(|id| write_entry("content-id", id, &mut out));
+        if part.role.is_body() {
+            write_entry("content", &part.text(), &mut out);
+        } else {
+            out += "<entry><string>content</string><byte-array>";
+            part.write_base64(&mut out);
+            out += "</byte-array></entry>";
+        }
+        out += "</map>";
+    }
+    out + "</list>"
+}
+
+pub fn read(xml: &str) -> Result<Vec<DraftPart<'_>>, String> {
+    let document = Document::parse(xml).map_err(|error| error.to_string())?;
+    let list = document.root_element();
+    if !matches!(name(list), "list" | "linked-list" | "vector") {
+        return Err(format!("it holds a {}, not a list", name(list)));
+    }
+    let parts =
+        elements(list).zip(1..).map(|(map, number)| part(map).map_err(|cause| format!("part {number}: {cause}")));
+    let parts = parts.collect::<Result<Vec<_>, _>>()?;
+    if parts.is_empty() { Err("it has no part".to_owned()) } else { Ok(parts) }
+}
+
+fn write_entry(key: &str, value: &str, out: &mut String) {
+    out.extend(["<entry><string>", key, "</string><string>"]);
+    for character in value.chars() {
+        match character {
+            '&' => *out += "&amp;",
+            '<' => *out += "&lt;",
+            '>' => *out += "&gt;",
+            '\r' => *out += "&#xd;",
+            // XML has no way to write these.
+            '\0'..='\x08' | '\x0b'..='\x1f' | '\u{fffe}' | '\u{ffff}' => out.push(char::REPLACEMENT_CHARACTER),
+            _ => out.push(character),
+        }
+    }
+    *out += "</string></entry>";
+}
+
+fn part<'a>(map: Node<'_, 'a>) -> Result<DraftPart<'a>, String> {
+    let value = |key: &str| {
+        let entry = elements(map).find(|&entry| elements(entry).next().and_then(|key| key.text()) == Some(key))?;
+        elements(entry).nth(1).filter(|&value| name(value) != "null")
+    };
+    let string = |key: &str| value(key).map(|value| text(value).into_owned()).filter(|text| !text.is_empty());
+    let content = value("content").ok_or("it is no map with a content")?;
+    let content = match name(content) {
+        _ if content.has_attribute("reference") => {
+            return Err("its content is the very array of another part".to_owned());
+        }
+        "string" => Content::Text(text(content)),
+        "byte-array" => Content::Base64(text(content)),
+        other => return Err(format!("its content is a {other}, not a String or byte[]")),
+    };
+    let content_type = string("content-type").unwrap_or_default();
+    Ok(DraftPart { content_type, filename: string("filename"), content_id: string("content-id"), content })
+}
+
+fn elements<'d, 'a>(parent: Node<'d, 'a>) -> impl Iterator<Item = Node<'d, 'a>> {
+    parent.children().filter(Node::is_element)
+}
+
+fn name<'d>(element: Node<'d, '_>) -> &'d str {
+    element.tag_name().name()
+}
+
+fn text<'a>(element: Node<'_, 'a>) -> Cow<'a, str> {
+    match element.text_storage() {
+        Some(StringStorage::Borrowed(text)) => Cow::Borrowed(text),
+        Some(owned) => owned.as_str().to_owned().into(),
+        None => "".into(),
+    }
+}

@@ -1,0 +1,142 @@
+//! Parts as JSON. Base64 is copied in and borrowed out, so that a large attachment is held no more often than need be.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::mime::{Content, DraftPart, Mail};
+
+/// A JSON object whose values are not read yet.
+pub struct Object<'a>(BTreeMap<String, &'a RawValue>);
+
+/// Writes the array. Its first entry is always the body, if only an empty one.
+pub fn write_parts(mail: &Mail, out: &mut String) {
+    out.reserve(mail.raw().len() + 256);
+    out.push('[');
+    if !mail.parts().iter().any(|part| part.role.is_body()) {
+        out.push_str(r#"{"content-type":"text/plain","content":""},"#);
+    }
+    for part in mail.parts() {
+        out.push('{');
+        write_member("content-type", &part.full_type(), out);
+        part.filename.iter().for_each(|name| write_member("filename", name, out));
+        part.content_id.iter().for_each(|id| write_member("content-id", id, out));
+        if part.role.is_body() {
+            write_member("content", &part.text(), out);
+        } else {
+            out.push_str(r#""encoding":"base64","content":""#);
+            part.write_base64(out);
+            out.push('"');
+        }
+        close('}', out);
+        out.push(',');
+    }
+    close(']', out);
+}
+
+/// Writes `"name":"text",`.
+pub fn write_member(name: &str, text: &str, out: &mut String) {
+    for (string, end) in [(name, ':'), (text, ',')] {
+        // Any string has a JSON form.
+        out.push_str(&serde_json::to_string(string).unwrap_or_default());
+        out.push(end);
+    }
+}
+
+/// Ends an object or array, less the comma after its last entry.
+pub fn close(bracket: char, out: &mut String) {
+    if out.ends_with(',') {
+        out.pop();
+    }
+    out.push(bracket);
+}
+
+pub fn read_parts(text: &str) -> Result<Vec<DraftPart<'_>>, String> {
+    let entries: Vec<BTreeMap<String, &RawValue>> = serde_json::from_str(text).map_err(describe)?;
+    if entries.is_empty() {
+        return Err("it has no part".to_owned());
+    }
+    let parts = entries.into_iter().zip(1..).map(|(entry, number)| {
+        let entry = Object(entry);
+        let read = || {
+            Ok(DraftPart {
+                content: entry.content()?.ok_or("it has no \"content\"")?,
+                content_type: entry.string("content-type")?.unwrap_or_default().into_owned(),
+                filename: entry.string("filename")?.filter(|name| !name.is_empty()).map(Cow::into_owned),
+                content_id: entry.string("content-id")?.map(Cow::into_owned),
+            })
+        };
+        read().map_err(|cause: String| format!("part {number}: {cause}"))
+    });
+    parts.collect()
+}
+
+pub fn into_owned(parts: Vec<DraftPart<'_>>) -> Vec<DraftPart<'static>> {
+    let own = |DraftPart { content_type, filename, content_id, content }| {
+        let content = match content {
+            Content::Text(text) => Content::Text(text.into_owned().into()),
+            Content::Bytes(bytes) => Content::Bytes(bytes.into_owned().into()),
+            Content::Base64(text) => Content::Base64(text.into_owned().into()),
+        };
+        DraftPart { content_type, filename, content_id, content }
+    };
+    parts.into_iter().map(own).collect()
+}
+
+impl<'a> Object<'a> {
+    pub fn parse(text: &'a str) -> Result<Self, String> {
+        serde_json::from_str(text).map(Self).map_err(describe)
+    }
+
+    /// The JSON text of a member.
+    pub fn raw(&self, name: &str) -> Option<&'a str> {
+        self.0.get(name).map(|value| value.get())
+    }
+
+    /// A member that is a string, null or missing.
+    pub fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>, String> {
+        let raw = self.raw(name).unwrap_or("null");
+        if let Some(inner) = raw.strip_prefix('"').and_then(|raw| raw.strip_suffix('"'))
+            && !inner.contains('\\')
+        {
+            return Ok(Some(inner.into()));
+        }
+        let text: Option<String> = serde_json::from_str(raw).map_err(|_| format!("\"{name}\" is not a string"))?;
+        Ok(text.map(Cow::Owned))
+    }
+
+    /// The members `content` and `encoding`.
+    pub fn content(&self) -> Result<Option<Content<'a>>, String> {
+        let content = self.string("content")?;
+        match self.string("encoding")?.as_deref() {
+            None => Ok(content.map(Content::Text)),
+            Some("base64") => Ok(content.map(Content::Base64)),
+            Some(_) => Err("\"encoding\" can only be \"base64\"".to_owned()),
+        }
+    }
+
+    /// A member that is an object of strings, numbers and booleans, or missing. Nulls are left out.
+    pub fn pairs(&self, name: &str) -> Result<Vec<(String, String)>, String> {
+        let wrong = || format!("\"{name}\" is not an object of strings");
+        let object: Option<BTreeMap<String, Value>> =
+            serde_json::from_str(self.raw(name).unwrap_or("null")).map_err(|_| wrong())?;
+        let pairs = object.into_iter().flatten().filter_map(|(key, value)| match value {
+            Value::Null => None,
+            Value::String(text) => Some(Ok((key, text))),
+            Value::Bool(_) | Value::Number(_) => Some(Ok((key, value.to_string()))),
+            Value::Array(_) | Value::Object(_) => Some(Err(wrong())),
+        });
+        pairs.collect()
+    }
+}
+
+/// The library's own words can quote a whole string of the input.
+fn describe(error: serde_json::Error) -> String {
+    if error.is_data() {
+        format!("a value of the wrong kind ends at column {}", error.column())
+    } else {
+        error.to_string()
+    }
+}

@@ -1,0 +1,76 @@
+//! Whether the body of a message is text, and of which type.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8};
+
+use crate::broker::{Body, Message};
+use crate::config;
+use crate::mime::{Content, DraftPart, Parameterized};
+
+/// The settings `inbound-content-type` and `inbound-encoding`.
+#[derive(Clone, Debug, Default)]
+pub struct Decoding {
+    content_type: Option<String>,
+    encoding: Option<&'static Encoding>,
+}
+
+impl Decoding {
+    pub fn new(settings: &config::Outbound) -> Self {
+        Self { content_type: settings.content_type.clone(), encoding: settings.encoding }
+    }
+
+    /// The body as a part of a mail: text, or else an attachment with its exact bytes.
+    pub fn part<'a>(&self, message: &'a Message) -> DraftPart<'a> {
+        let stated = self.content_type(message);
+        let media_type = stated.map(|stated| Parameterized::parse(stated).value);
+        let filename = message.property("filename").filter(|name| !name.is_empty());
+        let text = match (&message.body, media_type.as_deref()) {
+            (Body::Bytes(_), _) if filename.is_some() => None,
+            (Body::Bytes(_), Some(media_type)) if !is_textual(media_type) => None,
+            (_, None | Some("text/plain" | "text/html")) => self.text(message),
+            _ => self.text(message).filter(|_| filename.is_none()),
+        };
+        match text {
+            Some(text) => DraftPart::text(stated.unwrap_or("text/plain"), text),
+            None => {
+                let unnamed =
+                    if media_type.as_deref() == Some(super::WHOLE_MAIL) { "message.eml" } else { "attachment" };
+                let content_type = stated.unwrap_or("application/octet-stream");
+                DraftPart::file(content_type, filename.unwrap_or(unnamed), message.body.as_bytes())
+            }
+        }
+    }
+
+    /// The body as text, if it is valid as such. Many STOMP clients cannot mark theirs as anything but bytes.
+    pub fn text<'a>(&self, message: &'a Message) -> Option<Cow<'a, str>> {
+        let bytes = match &message.body {
+            Body::Empty => return Some("".into()),
+            Body::Text(text) | Body::Object(text) | Body::Map(text) => return Some(text.into()),
+            Body::Bytes(bytes) => bytes,
+        };
+        let labelled =
+            || Encoding::for_label(Parameterized::parse(self.content_type(message)?).get("charset")?.as_bytes());
+        let (text, _, is_malformed) = self.encoding.or_else(labelled).unwrap_or(UTF_8).decode(bytes);
+        (!is_malformed && !text.contains('\0')).then_some(text)
+    }
+
+    fn content_type<'a>(&'a self, message: &'a Message) -> Option<&'a str> {
+        let sources = [
+            self.content_type.as_deref(),
+            message.property("MM_MESSAGE_CONTENT_TYPE"),
+            message.content_type.as_deref(),
+        ];
+        // Mule says */* for "unknown".
+        sources.into_iter().flatten().find(|stated| !stated.is_empty() && !stated.starts_with("*/*"))
+    }
+}
+
+/// Whether `Decoding::part` has found the body to be text.
+pub fn is_text(part: &DraftPart) -> bool {
+    matches!(part.content, Content::Text(_))
+}
+
+fn is_textual(media_type: &str) -> bool {
+    media_type.starts_with("text/") || ["/json", "+json", "/xml", "+xml"].iter().any(|end| media_type.ends_with(end))
+}
