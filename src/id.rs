@@ -1,4 +1,4 @@
-//! Digests and unique names.
+//! Digests, unique names and the time of day.
 
 use std::hash::{BuildHasher, RandomState};
 
@@ -16,4 +16,9 @@ pub fn digest(fields: &[&[u8]]) -> u128 {
 pub fn unique() -> u128 {
     let keys = RandomState::new();
     u128::from(keys.hash_one(0u8)) << 64 | u128::from(keys.hash_one(1u8))
+}
+
+/// Milliseconds since 1970, as brokers count time.
+pub fn now_millis() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
 }

@@ -21,3 +21,4 @@ pub mod failure;
 pub mod id;
 pub mod limits;
 pub mod stop;
+pub mod usage;

@@ -74,6 +74,33 @@ pub const TOKEN_LIFETIME: Duration = Duration::from_secs(300);
 
 /// The body of one STOMP frame: the largest mail, in base64.
 pub const FRAME_BYTES: usize = 192 * MIB;
+/// The header of one STOMP frame.
+pub const FRAME_HEADER_BYTES: usize = 4 * MIB;
+/// Messages that one subscription holds in memory before it asks the broker for fewer at a time.
+pub const BACKLOG_BYTES: usize = 8 * MIB;
+/// Silence from a broker that owes us a receipt.
+pub const RECEIPT_TIMEOUT: Duration = Duration::from_secs(60);
+/// The same, for a bridge that respects flow control.
+pub const FLOW_CONTROL_TIMEOUT: Duration = Duration::from_secs(600);
+
+// Delivery
+
+/// Mails in one inbound batch, and so the most that a crash repeats where the broker is not atomic.
+pub const BATCH_MAILS: usize = 250;
+/// A batch is sent once it is this large.
+pub const BATCH_BYTES: usize = 512 * KIB;
+/// Outbound mails that are with the relay while their acknowledgement is unconfirmed: the most that a crash repeats.
+pub const UNCONFIRMED_MAILS: usize = 16;
+/// One POP3 session, whose deletions count only once it ends.
+pub const POP3_PASS_TIME: Duration = Duration::from_secs(60);
+/// How long a message is held unacknowledged before it is written anew. RabbitMQ allows 30 minutes.
+pub const HOLD_TIME: Duration = Duration::from_secs(600);
+/// How long a mail is retried after temporary refusals.
+pub const DEFERRAL_TIME: Duration = Duration::from_secs(5 * 24 * 3600);
+/// The longest pause before one mail is tried again, unless `retryinterval` is longer.
+pub const RETRY_PAUSE: Duration = Duration::from_secs(3600);
+/// The longest pause after a refused password, unless `retryinterval` is longer.
+pub const LOGIN_PAUSE: Duration = Duration::from_secs(900);
 
 // Gateway
 

@@ -1,7 +1,21 @@
 //! Messages, and STOMP brokers to carry them. Nothing here knows of mail.
 
+mod adapter;
+mod batch;
+mod connection;
+mod dialect;
+pub mod frame;
+mod headers;
 mod message;
 mod options;
+mod refusal;
+mod subscription;
 
+pub use adapter::Lease;
+pub use batch::{Ack, Batch};
+pub use connection::{Connection, Ticket};
+pub use dialect::{Dialect, Lock};
+pub use headers::is_control_header;
 pub use message::{Body, Destination, Message};
 pub use options::BrokerOptions;
+pub use subscription::{Delivery, Subscription, SubscriptionId, WHOLE_QUEUE};

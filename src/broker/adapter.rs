@@ -1,0 +1,307 @@
+//! The thread that owns a broker's socket. It writes steps in order, matches receipts and keeps the heart-beats going.
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::io::{ErrorKind, Read, Write};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::frame::{Decoder, Frame, Wire};
+use crate::limits;
+use crate::net::Stream;
+use crate::stop::{Stop, Watch};
+
+/// Frames that go out together.
+#[derive(Debug, Default)]
+pub struct Step {
+    pub wire: Wire,
+    /// Rises from step to step.
+    pub number: u64,
+    /// The receipts that its frames ask for.
+    pub receipts: BTreeSet<u64>,
+    /// It is held back until every earlier receipt has come.
+    pub after_receipts: bool,
+    /// A subscription whose messages are shed once those in hand pass `limits::BACKLOG_BYTES`.
+    pub sheds: Option<String>,
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Connected(Frame),
+    Message(Frame, Option<Lease>),
+    /// A message, and all after it on its subscription, was left with the broker for want of room.
+    Shed,
+    /// The steps up to this number have all their receipts.
+    Confirmed(u64),
+    Refused(Frame),
+    Lost(String),
+}
+
+/// A message's share of its subscription's backlog, given back when it is dropped.
+#[derive(Debug)]
+pub struct Lease {
+    backlog: Arc<AtomicUsize>,
+    bytes: usize,
+}
+
+/// The adapter's side of the link to its bridge.
+pub struct Link {
+    pub steps: Receiver<Step>,
+    /// Bounded by the subscriptions' windows and by shedding, so that the adapter never has to wait.
+    pub events: Sender<Event>,
+    pub own: Stop,
+    pub bridge: Stop,
+    /// Counts the bytes written, which shows that a slow upload is still moving.
+    pub written: Arc<AtomicUsize>,
+}
+
+pub struct Adapter {
+    stream: Stream,
+    link: Link,
+    decoder: Decoder,
+    held_back: Option<Step>,
+    outgoing: VecDeque<Vec<u8>>,
+    /// How much of the first outgoing chunk has gone.
+    offset: usize,
+    /// The numbers of the steps written, with the receipts that they still lack.
+    awaited: VecDeque<(u64, BTreeSet<u64>)>,
+    backlogs: HashMap<String, Backlog>,
+    pulse: Pulse,
+}
+
+#[derive(Default)]
+struct Backlog {
+    bytes: Arc<AtomicUsize>,
+    shedding: bool,
+}
+
+/// The heart-beats agreed with the broker.
+struct Pulse {
+    offered: Duration,
+    beat_every: Option<Duration>,
+    dead_after: Option<Duration>,
+    last_write: Instant,
+    last_read: Instant,
+}
+
+const READ_BYTES: usize = 64 * 1024;
+
+impl Step {
+    /// Adds a receipt to the frame that is being written.
+    pub fn ask_receipt(&mut self) -> &mut Wire {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        let receipt = NEXT.fetch_add(1, Relaxed);
+        self.receipts.insert(receipt);
+        self.wire.number("receipt", receipt)
+    }
+}
+
+impl Adapter {
+    pub fn new(stream: Stream, link: Link, heart_beat: Duration) -> Self {
+        let now = Instant::now();
+        Self {
+            stream,
+            link,
+            decoder: Decoder::default(),
+            held_back: None,
+            outgoing: VecDeque::new(),
+            offset: 0,
+            awaited: VecDeque::new(),
+            backlogs: HashMap::new(),
+            pulse: Pulse { offered: heart_beat, beat_every: None, dead_after: None, last_write: now, last_read: now },
+        }
+    }
+
+    /// Runs until the connection fails or the bridge lets go of it.
+    pub fn run(mut self) {
+        let mut buffer = vec![0; READ_BYTES];
+        while !self.link.own.is_requested() {
+            if let Err(end) = self.turn(&mut buffer) {
+                self.report(end);
+                self.link.bridge.wake();
+                return;
+            }
+        }
+    }
+
+    fn turn(&mut self, buffer: &mut [u8]) -> Result<(), Event> {
+        if let Err(lost) = self.write() {
+            // A broker that hangs up on a frame has usually said why.
+            return Err(self.read(buffer).err().filter(|end| matches!(end, Event::Refused(_))).unwrap_or(lost));
+        }
+        let writing = !self.outgoing.is_empty();
+        let watch = Watch { socket: self.stream.as_fd(), read: true, write: writing };
+        if self.link.own.wait(Some(watch), self.pulse.time_to_next(writing)) {
+            self.read(buffer)?;
+        }
+        self.pulse.check()
+    }
+
+    fn take_steps(&mut self) {
+        while let Some(step) = self.held_back.take().or_else(|| self.link.steps.try_recv().ok()) {
+            if step.after_receipts && !self.awaited.is_empty() {
+                self.held_back = Some(step);
+                return;
+            }
+            if !step.receipts.is_empty() {
+                self.awaited.push_back((step.number, step.receipts));
+            }
+            self.backlogs.extend(step.sheds.map(|subscription| (subscription, Backlog::default())));
+            for chunk in step.wire.into_chunks() {
+                trace_outgoing(&chunk);
+                self.outgoing.push_back(chunk);
+            }
+        }
+    }
+
+    fn write(&mut self) -> Result<(), Event> {
+        self.take_steps();
+        if self.outgoing.is_empty() && self.pulse.is_beat_due() {
+            self.outgoing.push_back(vec![b'\n']);
+        }
+        while let Some(chunk) = self.outgoing.front() {
+            match self.stream.write(&chunk[self.offset..]) {
+                Ok(count) => {
+                    self.offset += count;
+                    self.pulse.last_write = Instant::now();
+                    if chunk.len() > 1 {
+                        self.link.written.fetch_add(count, Relaxed);
+                    }
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(error) => return Err(Event::Lost(error.to_string())),
+            }
+            if self.offset == chunk.len() {
+                self.outgoing.pop_front();
+                self.offset = 0;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads until the socket is empty, since TLS may hold data that `poll` cannot see.
+    fn read(&mut self, buffer: &mut [u8]) -> Result<(), Event> {
+        loop {
+            let mut input = match self.stream.read(buffer) {
+                Ok(0) => return Err(Event::Lost("the broker closed the connection".to_owned())),
+                Ok(count) => &buffer[..count],
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
+                Err(error) => return Err(Event::Lost(error.to_string())),
+            };
+            self.pulse.last_read = Instant::now();
+            let mut news = false;
+            while let Some(frame) = self.next_frame(&mut input)? {
+                news |= self.dispatch(frame)?;
+            }
+            if news {
+                self.link.bridge.wake();
+            }
+            // A long download must not hold up heart-beats. A failure shows again in the next turn.
+            let _ = self.write();
+        }
+    }
+
+    fn next_frame(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, Event> {
+        let limit = |frame: &Frame| match frame.header("subscription").and_then(|id| self.backlogs.get_mut(id)) {
+            Some(backlog) if backlog.shedding || backlog.bytes.load(Relaxed) > limits::BACKLOG_BYTES => {
+                backlog.shedding = true;
+                0
+            }
+            _ => limits::FRAME_BYTES,
+        };
+        self.decoder.next(input, limit).map_err(Event::Lost)
+    }
+
+    /// Tells whether the bridge has something new to look at.
+    fn dispatch(&mut self, frame: Frame) -> Result<bool, Event> {
+        log::trace!("< {} {:?} and {} bytes", frame.command, frame.headers, frame.body.len());
+        let event = match frame.command.as_str() {
+            "MESSAGE" => match frame.header("subscription").and_then(|id| self.backlogs.get(id)) {
+                Some(backlog) if backlog.shedding => Event::Shed,
+                Some(backlog) => {
+                    let bytes =
+                        frame.body.len() + frame.headers.iter().map(|(_, value)| 64 + value.len()).sum::<usize>();
+                    backlog.bytes.fetch_add(bytes, Relaxed);
+                    let lease = Lease { backlog: Arc::clone(&backlog.bytes), bytes };
+                    Event::Message(frame, Some(lease))
+                }
+                None => Event::Message(frame, None),
+            },
+            "RECEIPT" => {
+                let receipt = frame.header("receipt-id").and_then(|id| id.parse().ok()).unwrap_or(0);
+                self.awaited.iter_mut().any(|(_, lacking)| lacking.remove(&receipt));
+                let complete = self.awaited.iter().take_while(|(_, lacking)| lacking.is_empty()).count();
+                let Some((number, _)) = self.awaited.drain(..complete).next_back() else { return Ok(false) };
+                Event::Confirmed(number)
+            }
+            "CONNECTED" => {
+                self.pulse.agree(frame.header("heart-beat").unwrap_or_default());
+                Event::Connected(frame)
+            }
+            "ERROR" => return Err(Event::Refused(frame)),
+            other => return Err(Event::Lost(format!("this is not a STOMP broker: it sent {other:?}"))),
+        };
+        self.report(event);
+        Ok(true)
+    }
+
+    fn report(&self, event: Event) {
+        // Nobody is left to tell once the bridge has dropped the connection.
+        let _ = self.link.events.send(event);
+    }
+}
+
+impl Pulse {
+    /// We beat early and judge late, because both sides' timers slip under load.
+    fn agree(&mut self, header: &str) {
+        let (sends, wants) = header.split_once(',').unwrap_or_default();
+        let interval = |theirs: &str| {
+            let theirs = Duration::from_millis(theirs.trim().parse::<u32>().unwrap_or(0).into());
+            (!theirs.is_zero() && !self.offered.is_zero()).then(|| theirs.max(self.offered))
+        };
+        self.beat_every = interval(wants).map(|every| every / 2);
+        self.dead_after = interval(sends).map(|every| every * 3);
+    }
+
+    fn is_beat_due(&self) -> bool {
+        self.beat_every.is_some_and(|every| self.last_write.elapsed() >= every)
+    }
+
+    fn time_to_next(&self, writing: bool) -> Duration {
+        let beat = self.beat_every.filter(|_| !writing).map(|every| every.saturating_sub(self.last_write.elapsed()));
+        let verdict = self.dead_after.map(|after| after.saturating_sub(self.last_read.elapsed()));
+        beat.into_iter().chain(verdict).min().unwrap_or(Duration::MAX)
+    }
+
+    fn check(&self) -> Result<(), Event> {
+        match self.dead_after {
+            Some(after) if self.last_read.elapsed() >= after => {
+                Err(Event::Lost(format!("no heart-beat from the broker for {after:?}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.backlog.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Shows commands and headers. Bodies may hold the gateway's secrets, and CONNECT holds the passcode.
+fn trace_outgoing(chunk: &[u8]) {
+    if !log::log_enabled!(log::Level::Trace) {
+        return;
+    }
+    let (mut decoder, mut input) = (Decoder::default(), chunk.strip_prefix(&[0]).unwrap_or(chunk));
+    let show = |frame: &Frame| {
+        let masked = frame.headers.iter().map(|(name, value)| (name, if name == "passcode" { "***" } else { value }));
+        log::trace!("> {} {:?}", frame.command, masked.collect::<Vec<_>>());
+        0
+    };
+    while let Ok(Some(_)) = decoder.next(&mut input, show) {}
+}

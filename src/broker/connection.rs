@@ -1,0 +1,382 @@
+//! A bridge's end of its broker connection.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, TryRecvError};
+
+use super::adapter::{Adapter, Event, Link, Step};
+use super::batch::{Ack, Batch};
+use super::dialect::{self, Dialect, Lock};
+use super::message::{Destination, Message};
+use super::options::BrokerOptions;
+use super::refusal;
+use super::subscription::{Delivery, Subscription, SubscriptionId};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::net::{Endpoint, Secret, Stream};
+use crate::stop::Stop;
+use crate::usage::{Gauge, State};
+
+/// One STOMP session. Any error ends it, and the broker takes back what was not acknowledged.
+/// Whatever arrives wakes the `Stop` that it was opened with.
+pub struct Connection {
+    dialect: &'static Dialect,
+    /// The version that CONNECTED named, once it has come.
+    version: Option<String>,
+    peer: String,
+    passcode: Option<Secret>,
+    steps: Sender<Step>,
+    events: Receiver<Event>,
+    adapter: Stop,
+    stop: Stop,
+    written: Arc<AtomicUsize>,
+    last_step: u64,
+    confirmed: u64,
+    /// What each unconfirmed step is for, to name it in an error.
+    under_way: VecDeque<(u64, String)>,
+    inboxes: Vec<VecDeque<Delivery>>,
+    has_shed: bool,
+    flow_gauge: Option<Gauge>,
+    ended: Option<Failure>,
+}
+
+/// Stands for something submitted and all that was submitted before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// Far more steps than a bridge has in flight, so that handing one over does not wait.
+const STEPS: usize = 256;
+/// A receipt later than this is shown as flow control.
+const SLOW_RECEIPT: Duration = Duration::from_secs(3);
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(3);
+
+impl Connection {
+    /// Connects to the first broker that answers. With `lock`, no other connection can hold that name at the same
+    /// time, and durable subscriptions belong to it.
+    pub fn open(options: &BrokerOptions, lock: Option<&str>, stop: &Stop) -> Result<Self> {
+        let mut failures: Vec<Failure> = Vec::new();
+        for endpoint in &options.endpoints {
+            match Self::open_one(endpoint, options, lock, stop) {
+                Err(failure) if failure.scope == Scope::Bridge => failures.push(failure),
+                result => return result,
+            }
+        }
+        let first = failures.into_iter().reduce(|first, next| Failure {
+            cause: format!("{}; {}: {}", first.cause, next.step, next.cause),
+            ..first
+        });
+        Err(first.unwrap_or_else(|| Failure::bridge("connecting to the broker", "no url is given")))
+    }
+
+    pub fn dialect(&self) -> &'static Dialect {
+        self.dialect
+    }
+
+    /// The broker's host and port.
+    pub fn peer(&self) -> &str {
+        &self.peer
+    }
+
+    /// Makes waits outlast a broker that slows its producers, and shows that on the gauge.
+    pub fn respect_flow_control(&mut self, gauge: &Gauge) {
+        self.flow_gauge = Some(gauge.clone());
+    }
+
+    pub fn subscribe(&mut self, subscription: &Subscription) -> Result<SubscriptionId> {
+        let purpose = format!("subscribing to {}", subscription.source);
+        if subscription.selector.is_some() && !self.dialect.selectors {
+            let cause = format!("{} would ignore the selector and deliver every message", self.dialect.name);
+            return Err(Failure::bridge(purpose, cause).remedy("remove selector, and route in the broker"));
+        }
+        let id = SubscriptionId(self.inboxes.len());
+        self.inboxes.push(VecDeque::new());
+        let ticket = self.hand_over([subscription.step(self.dialect, id)], purpose);
+        self.confirm(ticket).map(|()| id)
+    }
+
+    pub fn batch(&self) -> Batch {
+        Batch::new(self.dialect)
+    }
+
+    /// Starts a batch on its way. Batches take effect in the order of their submission.
+    pub fn submit(&mut self, batch: Batch) -> Ticket {
+        let places: Vec<String> = batch.destinations.iter().map(Destination::to_string).collect();
+        let purpose =
+            if places.is_empty() { "acknowledging".into() } else { format!("sending to {}", places.join(" and ")) };
+        self.hand_over(batch.into_steps(), purpose)
+    }
+
+    /// Sends one message and waits until the broker has it.
+    pub fn send(&mut self, destination: &Destination, message: Message) -> Result<()> {
+        let mut batch = self.batch();
+        batch.send(destination, message);
+        let ticket = self.submit(batch);
+        self.confirm(ticket)
+    }
+
+    /// Acknowledges without a receipt. The next batch that is confirmed confirms these too.
+    pub fn acknowledge(&mut self, acks: &[Ack]) {
+        if !acks.is_empty() {
+            self.push(Ack::step(acks, false));
+        }
+    }
+
+    /// As of the last `poll` or wait.
+    pub fn is_confirmed(&self, ticket: Ticket) -> bool {
+        ticket.0 <= self.confirmed
+    }
+
+    pub fn confirm(&mut self, ticket: Ticket) -> Result<()> {
+        self.wait_until(|connection| connection.is_confirmed(ticket))
+    }
+
+    /// Takes in what has arrived, without waiting, and fails if the connection has ended.
+    pub fn poll(&mut self) -> Result<()> {
+        while self.ended.is_none() {
+            match self.events.try_recv() {
+                Ok(event) => self.take(event),
+                Err(TryRecvError::Empty) => return Ok(()),
+                Err(TryRecvError::Disconnected) => self.take(Event::Lost("the adapter has stopped".to_owned())),
+            }
+        }
+        self.ended.clone().map_or(Ok(()), Err)
+    }
+
+    /// The next delivery, as of the last `poll` or wait.
+    pub fn receive(&mut self, id: SubscriptionId) -> Option<Delivery> {
+        self.inboxes.get_mut(id.0)?.pop_front()
+    }
+
+    /// The next delivery, which the broker is known to owe us.
+    pub fn expect(&mut self, id: SubscriptionId) -> Result<Delivery> {
+        loop {
+            if let Some(delivery) = self.receive(id) {
+                return Ok(delivery);
+            }
+            self.wait_until(|connection| connection.has_delivery(id))?;
+        }
+    }
+
+    /// The next delivery, unless none comes in this time or a stop is requested.
+    pub fn receive_within(&mut self, id: SubscriptionId, time: Duration) -> Result<Option<Delivery>> {
+        let start = Instant::now();
+        loop {
+            self.poll()?;
+            if self.has_delivery(id) || start.elapsed() >= time || self.stop.is_requested() {
+                return Ok(self.receive(id));
+            }
+            self.stop.wait(None, time.saturating_sub(start.elapsed()));
+        }
+    }
+
+    /// Whether messages were left with the broker for want of memory. Only a new connection brings them again.
+    pub fn has_shed(&self) -> bool {
+        self.has_shed
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    fn open_one(endpoint: &Endpoint, options: &BrokerOptions, lock: Option<&str>, stop: &Stop) -> Result<Self> {
+        let mut connection = Self::start_adapter(endpoint, options, stop)?;
+        let mut step = Step::default();
+        let beat = options.heart_beat.as_millis();
+        let wire = step.wire.start("CONNECT").connect_header("accept-version", "1.1,1.2");
+        wire.connect_header("host", options.virtual_host.as_deref().unwrap_or("/"));
+        wire.connect_header("heart-beat", &format!("{beat},{beat}"));
+        let passcode = options.passcode.as_ref().map(Secret::expose);
+        for (name, value) in [("login", options.login.as_deref()), ("passcode", passcode), ("client-id", lock)] {
+            value.map(|value| wire.connect_header(name, value));
+        }
+        wire.end();
+        connection.hand_over([step], "logging in".to_owned());
+        let greeting = |connection: &Self| connection.version.is_some();
+        connection.wait_at_most(endpoint.timeouts.connect, greeting).map_err(|failure| match failure.remedy {
+            Some(_) => failure,
+            None => failure.remedy("check that url in <broker> names the STOMP port, with stomp+ssl:// if it has TLS"),
+        })?;
+        connection.under_way.clear();
+        if let (Some(name), Lock::ExclusiveQueue) = (lock, connection.dialect.lock) {
+            connection.take_exclusive_queue(name)?;
+        }
+        log::debug!("connected to {} at {endpoint}", connection.dialect.name);
+        Ok(connection)
+    }
+
+    fn start_adapter(endpoint: &Endpoint, options: &BrokerOptions, stop: &Stop) -> Result<Self> {
+        let cannot_start = |error| Failure::bridge(format!("connecting to the broker at {endpoint}"), error);
+        let mut stream = Stream::connect(endpoint, stop)?;
+        stream.set_nonblocking(true).map_err(cannot_start)?;
+        let (steps, step_source) = crossbeam_channel::bounded(STEPS);
+        let (event_sink, events) = crossbeam_channel::unbounded();
+        let (own, written) = (Stop::new().map_err(cannot_start)?, Arc::<AtomicUsize>::default());
+        let link = Link {
+            steps: step_source,
+            events: event_sink,
+            own: own.clone(),
+            bridge: stop.clone(),
+            written: Arc::clone(&written),
+        };
+        let adapter = Adapter::new(stream, link, options.heart_beat);
+        let name = thread::current().name().unwrap_or_default().to_owned();
+        thread::Builder::new().name(name).spawn(|| adapter.run()).map_err(cannot_start)?;
+        Ok(Self {
+            dialect: &dialect::UNKNOWN,
+            version: None,
+            peer: endpoint.to_string(),
+            passcode: options.passcode.clone(),
+            steps,
+            events,
+            adapter: own,
+            stop: stop.clone(),
+            written,
+            last_step: 0,
+            confirmed: 0,
+            under_way: VecDeque::new(),
+            inboxes: Vec::new(),
+            has_shed: false,
+            flow_gauge: None,
+            ended: None,
+        })
+    }
+
+    fn take_exclusive_queue(&mut self, name: &str) -> Result<()> {
+        let mut step = Step::default();
+        step.wire.start("SUBSCRIBE").header("id", "lock").header("destination", &format!("/topic/{name}"));
+        step.wire.header("x-queue-name", name).header("exclusive", "true");
+        step.ask_receipt().end();
+        let ticket = self.hand_over([step], format!("taking the lock {name}"));
+        self.confirm(ticket)
+    }
+
+    fn hand_over(&mut self, steps: impl IntoIterator<Item = Step>, purpose: String) -> Ticket {
+        let mut ticket = Ticket(self.under_way.back().map_or(self.confirmed, |&(number, _)| number));
+        for step in steps {
+            self.push(step);
+            ticket = Ticket(self.last_step);
+        }
+        if !self.is_confirmed(ticket) {
+            self.under_way.push_back((ticket.0, purpose));
+        }
+        ticket
+    }
+
+    fn push(&mut self, step: Step) {
+        self.last_step += 1;
+        if self.steps.is_full() {
+            // The failure is kept, and the next poll returns it.
+            let _ = self.wait_until(|connection| !connection.steps.is_full());
+        }
+        // An adapter that takes no more has ended, and has said why.
+        let _ = self.steps.try_send(Step { number: self.last_step, ..step });
+        self.adapter.wake();
+    }
+
+    fn has_delivery(&self, id: SubscriptionId) -> bool {
+        self.inboxes.get(id.0).is_some_and(|inbox| !inbox.is_empty())
+    }
+
+    fn take(&mut self, event: Event) {
+        match event {
+            Event::Connected(frame) => {
+                self.dialect = Dialect::of(frame.header("server").unwrap_or_default());
+                self.version = Some(frame.header("version").unwrap_or("1.0").to_owned());
+                if frame.header("version").is_none_or(|version| version == "1.0") {
+                    self.take(Event::Lost("the broker speaks only STOMP 1.0, and 1.1 is needed".to_owned()));
+                    self.version = None;
+                }
+            }
+            Event::Message(frame, lease) => {
+                let index = frame.header("subscription").and_then(|id| id.parse::<usize>().ok());
+                if let Some(inbox) = index.and_then(|index| self.inboxes.get_mut(index)) {
+                    inbox.push_back(Delivery::new(self.dialect, self.version.as_deref() == Some("1.2"), frame, lease));
+                }
+            }
+            Event::Shed => self.has_shed = true,
+            Event::Confirmed(number) => {
+                self.confirmed = number;
+                self.under_way.retain(|&(waiting, _)| waiting > number);
+            }
+            Event::Refused(frame) => self.end(refusal::failure(&self.step(), &frame, self.passcode.as_ref())),
+            Event::Lost(cause) => self.end(Failure::bridge(self.step(), cause)),
+        }
+    }
+
+    fn step(&self) -> String {
+        let purpose = self.under_way.front().map_or("waiting for messages", |(_, purpose)| purpose);
+        format!("{purpose} at the broker {}", self.peer)
+    }
+
+    fn end(&mut self, failure: Failure) {
+        self.ended.get_or_insert(failure);
+        self.adapter.request();
+    }
+
+    fn wait_until(&mut self, done: impl Fn(&Self) -> bool) -> Result<()> {
+        let Some(gauge) = self.flow_gauge.clone() else { return self.wait_at_most(limits::RECEIPT_TIMEOUT, done) };
+        if self.wait_for(SLOW_RECEIPT, &done)? {
+            return Ok(());
+        }
+        log::warn!(
+            "{}: the broker is holding us back, so mail waits; free space or start consumers there",
+            self.step()
+        );
+        let before = gauge.set(State::FlowControlled, None);
+        self.wait_at_most(limits::FLOW_CONTROL_TIMEOUT, done)?;
+        log::info!("the broker takes messages again");
+        gauge.set(before, None);
+        Ok(())
+    }
+
+    fn wait_at_most(&mut self, silence: Duration, done: impl Fn(&Self) -> bool) -> Result<()> {
+        if self.wait_for(silence, &done)? {
+            return Ok(());
+        }
+        let failure = Failure::bridge(self.step(), format!("no answer for {silence:?}"));
+        self.end(failure.clone());
+        Err(failure)
+    }
+
+    /// Tells whether it was done before this much time passed with nothing written.
+    fn wait_for(&mut self, silence: Duration, done: &impl Fn(&Self) -> bool) -> Result<bool> {
+        let (mut written, mut since) = (self.written.load(Relaxed), Instant::now());
+        loop {
+            // What was confirmed before the connection ended still counts.
+            let polled = self.poll();
+            if done(self) {
+                return Ok(true);
+            }
+            polled?;
+            if self.stop.is_overdue() || (self.version.is_none() && self.stop.is_requested()) {
+                self.end(Failure::bridge(self.step(), "no answer before the bridge had to stop"));
+                continue;
+            }
+            if written != self.written.load(Relaxed) {
+                (written, since) = (self.written.load(Relaxed), Instant::now());
+            } else if since.elapsed() >= silence {
+                return Ok(false);
+            }
+            self.stop.wait(None, silence.min(Duration::from_secs(1)));
+        }
+    }
+}
+
+/// Lets what is on its way arrive, and frees the lock at once. An UNSUBSCRIBE could delete a durable backlog.
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.version.is_some() && self.poll().is_ok() && !self.steps.is_full() {
+            let mut step = Step { after_receipts: true, ..Step::default() };
+            step.wire.start("DISCONNECT");
+            step.ask_receipt().end();
+            let ticket = self.hand_over([step], "disconnecting".to_owned());
+            // Nothing depends on a goodbye: the broker takes back whatever is unconfirmed.
+            let _ = self.wait_for(GOODBYE_TIMEOUT, &|connection| connection.is_confirmed(ticket));
+        }
+        self.adapter.request();
+    }
+}

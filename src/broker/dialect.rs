@@ -1,0 +1,154 @@
+//! Everything in which brokers differ, in one table.
+
+/// How one broker speaks STOMP, and what it can be trusted with.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Dialect {
+    pub name: &'static str,
+    /// How the `server` header of CONNECTED begins.
+    server: &'static str,
+    /// Whether a transaction reaches the disk whole, before its COMMIT is receipted.
+    pub atomic: bool,
+    /// False where a refused SEND is sure to fail its transaction. There a receipt would cost a disk sync each.
+    pub(super) receipts_each_send: bool,
+    pub selectors: bool,
+    /// Whether `message-id` is the same on redelivery.
+    pub stable_ids: bool,
+    /// Whether ObjectMessage and MapMessage travel as XML.
+    pub objects: bool,
+    /// Whether a connection is closed for holding a message too long.
+    pub limits_holding: bool,
+    pub lock: Lock,
+    pub(super) addressing: Addressing,
+    pub(super) expiry: Expiry,
+    pub(super) text: TextMark,
+    pub(super) window: Window,
+    /// The SUBSCRIBE header that names a durable subscription, and any that must go with it.
+    pub(super) durable: (&'static str, &'static [(&'static str, &'static str)]),
+}
+
+/// How a name is kept to one holder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lock {
+    /// A second CONNECT with the same `client-id` is refused.
+    ClientId,
+    /// A second SUBSCRIBE to an exclusive queue is refused.
+    ExclusiveQueue,
+    None,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Addressing {
+    /// `/queue/name` and `/topic/name`.
+    Prefix,
+    /// The bare name, with the routing type in a header.
+    RoutingType,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Expiry {
+    /// `expires`, in milliseconds since 1970.
+    Instant,
+    /// `expiration`, in milliseconds from now.
+    Lifetime,
+}
+
+/// What makes a body a TextMessage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum TextMark {
+    /// `amq-msg-type:text`.
+    TypeHeader,
+    /// Leaving out `content-length`.
+    NoLength,
+    /// Only its content type.
+    None,
+}
+
+/// The SUBSCRIBE header that bounds unacknowledged messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Window {
+    Count(&'static str),
+    Bytes(&'static str),
+}
+
+const ARTEMIS: Dialect = Dialect {
+    name: "Artemis",
+    server: "ActiveMQ-Artemis",
+    atomic: true,
+    receipts_each_send: true,
+    selectors: true,
+    stable_ids: false,
+    objects: false,
+    limits_holding: false,
+    lock: Lock::ClientId,
+    addressing: Addressing::RoutingType,
+    expiry: Expiry::Instant,
+    text: TextMark::NoLength,
+    window: Window::Bytes("consumer-window-size"),
+    durable: ("durable-subscription-name", &[]),
+};
+
+const ACTIVEMQ: Dialect = Dialect {
+    name: "ActiveMQ",
+    server: "ActiveMQ",
+    atomic: true,
+    receipts_each_send: false,
+    selectors: true,
+    stable_ids: true,
+    objects: true,
+    limits_holding: false,
+    lock: Lock::ClientId,
+    addressing: Addressing::Prefix,
+    expiry: Expiry::Instant,
+    text: TextMark::TypeHeader,
+    window: Window::Count("activemq.prefetchSize"),
+    durable: ("activemq.subscriptionName", &[]),
+};
+
+/// Before 5.14, a SEND without a receipt could fail and leave its transaction to commit.
+const OLD_ACTIVEMQ: Dialect = Dialect { receipts_each_send: true, ..ACTIVEMQ };
+
+const RABBITMQ: Dialect = Dialect {
+    name: "RabbitMQ",
+    server: "RabbitMQ",
+    atomic: false,
+    receipts_each_send: true,
+    selectors: false,
+    stable_ids: false,
+    objects: false,
+    limits_holding: true,
+    lock: Lock::ExclusiveQueue,
+    addressing: Addressing::Prefix,
+    expiry: Expiry::Lifetime,
+    text: TextMark::None,
+    window: Window::Count("prefetch-count"),
+    durable: ("x-queue-name", &[("durable", "true"), ("auto-delete", "false")]),
+};
+
+/// Relies on nothing beyond the STOMP specification.
+pub(super) const UNKNOWN: Dialect = Dialect {
+    name: "an unknown broker",
+    server: "",
+    atomic: false,
+    receipts_each_send: true,
+    selectors: false,
+    stable_ids: false,
+    objects: false,
+    limits_holding: true,
+    lock: Lock::None,
+    addressing: Addressing::Prefix,
+    expiry: Expiry::Instant,
+    text: TextMark::None,
+    window: Window::Count("prefetch-count"),
+    durable: ("durable-subscription-name", &[("durable", "true")]),
+};
+
+impl Dialect {
+    pub(super) fn of(server: &str) -> &'static Self {
+        let minor = server.strip_prefix("ActiveMQ/5.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
+        if minor.is_some_and(|minor| minor < 14) {
+            return &OLD_ACTIVEMQ;
+        }
+        // Artemis comes first, because its name begins like ActiveMQ's.
+        [&ARTEMIS, &ACTIVEMQ, &RABBITMQ].into_iter().find(|known| server.starts_with(known.server)).unwrap_or(&UNKNOWN)
+    }
+}

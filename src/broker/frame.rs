@@ -1,0 +1,279 @@
+//! The STOMP 1.1 and 1.2 codec. Bytes in, frames out, and back; no socket.
+
+use std::io::Write;
+
+use crate::limits;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    pub command: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+    /// The body was over its limit and has been passed over.
+    pub skipped: bool,
+}
+
+/// Reads frames from bytes that arrive in pieces of any size.
+#[derive(Debug, Default)]
+pub struct Decoder {
+    head: Vec<u8>,
+    /// Where the unfinished line of `head` begins.
+    line_start: usize,
+    unfinished: Option<Unfinished>,
+}
+
+/// Frames on their way out. A large body stays in the buffer that it came in.
+#[derive(Debug, Default)]
+pub struct Wire {
+    done: Vec<Vec<u8>>,
+    tail: Vec<u8>,
+}
+
+/// A frame whose header has been read.
+#[derive(Debug)]
+struct Unfinished {
+    frame: Frame,
+    limit: usize,
+    /// What `content-length` still promises.
+    counted: Option<usize>,
+}
+
+/// Above this, keeping a body's own buffer is cheaper than copying it.
+const COPIED_BODY_BYTES: usize = 32 * 1024;
+
+impl Frame {
+    /// Of repeated headers the first counts.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+}
+
+impl Decoder {
+    /// Takes bytes off `input` up to the end of the next frame. `limit` sees a frame's header and bounds its body.
+    pub fn next(&mut self, input: &mut &[u8], limit: impl FnOnce(&Frame) -> usize) -> Result<Option<Frame>, String> {
+        let mut unfinished = match self.unfinished.take() {
+            Some(unfinished) => unfinished,
+            None => match self.read_head(input)? {
+                Some(frame) => Unfinished::new(limit(&frame), frame)?,
+                None => return Ok(None),
+            },
+        };
+        if unfinished.read_body(input)? {
+            return Ok(Some(unfinished.frame));
+        }
+        self.unfinished = Some(unfinished);
+        Ok(None)
+    }
+
+    fn read_head(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, String> {
+        while !input.is_empty() {
+            let (line, rest) = input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
+            *input = rest;
+            if self.head.len() + line.len() > limits::FRAME_HEADER_BYTES {
+                return Err(format!("a frame's header is over {} bytes", limits::FRAME_HEADER_BYTES));
+            }
+            self.head.extend_from_slice(line);
+            if matches!(&self.head[self.line_start..], b"\n" | b"\r\n") {
+                // A blank line ends a header; between frames it is a heart-beat.
+                let frame = (self.line_start > 0).then(|| parse_head(&self.head[..self.line_start]));
+                self.head.clear();
+                self.line_start = 0;
+                if frame.is_some() {
+                    return Ok(frame);
+                }
+            } else if line.ends_with(b"\n") {
+                if self.line_start == 0 && !self.head.trim_ascii_end().iter().all(u8::is_ascii_uppercase) {
+                    let start = String::from_utf8_lossy(&self.head[..self.head.len().min(80)]);
+                    return Err(format!("this is not STOMP: {:?}", start.trim_end()));
+                }
+                self.line_start = self.head.len();
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Unfinished {
+    fn new(limit: usize, mut frame: Frame) -> Result<Self, String> {
+        let length = frame.header("content-length").map(|text| text.trim().parse::<usize>());
+        let counted = length.transpose().map_err(|_| "a frame's content-length is not a number")?;
+        match counted {
+            Some(length) if length > limit => frame.skipped = true,
+            Some(length) => frame.body.reserve_exact(length),
+            None => {}
+        }
+        Ok(Self { frame, limit, counted })
+    }
+
+    /// Tells whether the frame is complete.
+    fn read_body(&mut self, input: &mut &[u8]) -> Result<bool, String> {
+        let end = self.counted.or_else(|| memchr::memchr(0, input)).map_or(input.len(), |end| end.min(input.len()));
+        let (piece, rest) = input.split_at(end);
+        self.counted = self.counted.map(|left| left - piece.len());
+        if self.frame.skipped || self.frame.body.len() + piece.len() > self.limit {
+            self.frame.skipped = true;
+            self.frame.body = Vec::new();
+        } else {
+            self.frame.body.extend_from_slice(piece);
+        }
+        *input = rest.get(1..).unwrap_or_default();
+        match rest.first() {
+            None => Ok(false),
+            Some(0) => Ok(true),
+            Some(_) => Err("a frame is longer than its content-length".to_owned()),
+        }
+    }
+}
+
+impl Wire {
+    pub fn start(&mut self, command: &str) -> &mut Self {
+        self.tail.extend_from_slice(command.as_bytes());
+        self.tail.push(b'\n');
+        self
+    }
+
+    pub fn header(&mut self, name: &str, value: &str) -> &mut Self {
+        escape(name, &mut self.tail);
+        self.tail.push(b':');
+        escape(value, &mut self.tail);
+        self.tail.push(b'\n');
+        self
+    }
+
+    pub fn number(&mut self, name: &str, value: impl std::fmt::Display) -> &mut Self {
+        // Writing to a Vec cannot fail.
+        let _ = writeln!(self.tail, "{name}:{value}");
+        self
+    }
+
+    /// CONNECT has no escapes, so a line break cannot be part of its values.
+    pub fn connect_header(&mut self, name: &str, value: &str) -> &mut Self {
+        self.number(name, value.replace(['\r', '\n', '\0'], " "))
+    }
+
+    pub fn end(&mut self) {
+        self.tail.extend_from_slice(b"\n\0");
+    }
+
+    pub fn end_with(&mut self, body: Vec<u8>) {
+        self.tail.push(b'\n');
+        if body.len() > COPIED_BODY_BYTES {
+            self.done.extend([std::mem::take(&mut self.tail), body]);
+        } else {
+            self.tail.extend_from_slice(&body);
+        }
+        self.tail.push(0);
+    }
+
+    pub fn len(&self) -> usize {
+        self.done.iter().map(Vec::len).sum::<usize>() + self.tail.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.tail.is_empty()
+    }
+
+    pub fn into_chunks(mut self) -> Vec<Vec<u8>> {
+        self.done.push(self.tail);
+        self.done
+    }
+}
+
+fn parse_head(head: &[u8]) -> Frame {
+    let head = String::from_utf8_lossy(head);
+    let mut lines = head.lines();
+    let command = lines.next().unwrap_or_default().to_owned();
+    let mut headers = Vec::with_capacity(16);
+    headers
+        .extend(lines.filter_map(|line| line.split_once(':')).map(|(name, value)| (unescape(name), unescape(value))));
+    Frame { command, headers, ..Frame::default() }
+}
+
+fn escape(text: &str, out: &mut Vec<u8>) {
+    for &byte in text.as_bytes() {
+        match byte {
+            b'\\' => out.extend_from_slice(b"\\\\"),
+            b':' => out.extend_from_slice(b"\\c"),
+            b'\n' => out.extend_from_slice(b"\\n"),
+            // No version can carry a NUL, and 1.1 has no escape for a CR.
+            b'\r' | 0 => out.push(b' '),
+            _ => out.push(byte),
+        }
+    }
+}
+
+/// An unknown escape stays as it is: refusing it would let one message close every connection that meets it.
+fn unescape(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    let mut rest = text;
+    while let Some((plain, escaped)) = rest.split_once('\\') {
+        let (meaning, length) = match escaped.as_bytes().first() {
+            Some(b'c') => (':', 1),
+            Some(b'n') => ('\n', 1),
+            Some(b'r') => ('\r', 1),
+            Some(b'\\') => ('\\', 1),
+            _ => ('\\', 0),
+        };
+        out.push_str(plain);
+        out.push(meaning);
+        rest = &escaped[length..];
+    }
+    out + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::id::digest;
+
+    fn decode(bytes: &[u8], step: usize, limit: usize) -> Result<Vec<Frame>, String> {
+        let (mut decoder, mut frames) = (Decoder::default(), Vec::new());
+        for mut piece in bytes.chunks(step) {
+            while let Some(frame) = decoder.next(&mut piece, |_| limit)? {
+                frames.push(frame);
+            }
+        }
+        Ok(frames)
+    }
+
+    fn random(seed: u32, what: &str, below: usize) -> usize {
+        digest(&[&seed.to_be_bytes(), what.as_bytes()]) as usize % below
+    }
+
+    #[test]
+    fn frames_come_back_as_written_whatever_the_size_of_the_pieces() {
+        for seed in 0..300 {
+            let text = |what: &str| -> String {
+                let letters = ['a', ':', '\\', '\n', 'é', 'c', ' '];
+                (0..random(seed, what, 9)).map(|at| letters[random(seed, &format!("{what}{at}"), 7)]).collect()
+            };
+            let body = text("body").replace('c', "\0").into_bytes();
+            let mut wire = Wire::default();
+            wire.start("MESSAGE").header(&text("name"), &text("value")).number("content-length", body.len());
+            wire.end_with(body.clone());
+            wire.start("\r\n\nRECEIPT").end();
+            let mut bytes = wire.into_chunks().concat();
+
+            let frames = decode(&bytes, 1, 100).unwrap();
+            assert_eq!((&frames[0].headers[0], &frames[0].body), (&(text("name"), text("value")), &body));
+            assert_eq!((frames.len(), frames[1].command.as_str()), (2, "RECEIPT"));
+
+            let damaged = random(seed, "at", bytes.len());
+            bytes[damaged] = b"\0\n\r:\\9x"[random(seed, "with", 7)];
+            assert_eq!(decode(&bytes, 1, 4), decode(&bytes, bytes.len(), 4), "seed {seed}");
+        }
+    }
+
+    #[test]
+    fn a_body_over_the_limit_is_passed_over_and_the_next_frame_is_read() {
+        let bytes = b"MESSAGE\ncontent-length:5\n\n12\x0045\0MESSAGE\n\n12345\0MESSAGE\n\n1234\0";
+        let frames = decode(bytes, 3, 4).unwrap();
+        let seen: Vec<_> = frames.iter().map(|frame| (frame.skipped, frame.body.len())).collect();
+        assert_eq!(seen, [(true, 0), (true, 0), (false, 4)]);
+    }
+
+    #[test]
+    fn another_protocol_is_named_as_such() {
+        assert_eq!(decode(b"220 mx ESMTP\r\n", 1, 9), Err("this is not STOMP: \"220 mx ESMTP\"".to_owned()));
+    }
+}

@@ -1,0 +1,52 @@
+//! What a broker's ERROR frame means for us, and what the operator can do about it.
+
+use super::frame::Frame;
+use crate::failure::{Failure, Scope};
+use crate::net::Secret;
+
+/// Words, in lower case, by which the known brokers say what is wrong.
+const MEANINGS: [(&[&str], Scope, &str); 6] = [
+    (
+        &["already connected", "already in use", "has already been set", "resource_locked"],
+        Scope::Standby,
+        "stop the other copy, or give each device its own instance-id",
+    ),
+    (&["virtual host", "vhost not found"], Scope::Bridge, "check virtual-host in <broker>"),
+    (
+        &["password is invalid", "access refused for user", "unable to validate user", "authenticat", "bad connect"],
+        Scope::Login,
+        "check login and passcode in <broker>",
+    ),
+    (
+        &["not authorized", "does not have permission", "access_refused"],
+        Scope::Bridge,
+        "check the name, and grant the broker's user access to it",
+    ),
+    (
+        &["inequivalent arg"],
+        Scope::Bridge,
+        "write the queue's name as /amq/queue/NAME, which uses the queue without declaring it",
+    ),
+    (&["not_found", "does not exist"], Scope::Bridge, "check the name, or create it on the broker"),
+];
+
+pub(super) fn failure(step: &str, error: &Frame, passcode: Option<&Secret>) -> Failure {
+    let body = String::from_utf8_lossy(&error.body);
+    let summary = error.header("message").unwrap_or_default().trim();
+    // Java brokers follow the first line with a stack trace.
+    let detail = body.lines().next().unwrap_or_default().trim();
+    let mut words = match () {
+        () if summary.contains(detail) => summary.to_owned(),
+        () if detail.contains(summary) => detail.to_owned(),
+        () => format!("{summary}: {detail}"),
+    };
+    let lower = words.to_lowercase();
+    if let Some(passcode) = passcode.map(Secret::expose).filter(|passcode| !passcode.is_empty()) {
+        words = words.replace(passcode, "***");
+    }
+    let cause = format!("the broker said \"{}\"", words.chars().take(400).collect::<String>());
+    match MEANINGS.iter().find(|(signs, ..)| signs.iter().any(|sign| lower.contains(sign))) {
+        Some(&(_, scope, remedy)) => Failure::new(scope, step, cause).remedy(remedy),
+        None => Failure::bridge(step, cause),
+    }
+}

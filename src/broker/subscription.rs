@@ -1,0 +1,80 @@
+//! Asking for messages, and what arrives.
+
+use super::adapter::{Lease, Step};
+use super::batch::Ack;
+use super::dialect::{Dialect, Window};
+use super::frame::Frame;
+use super::headers;
+use super::message::{Destination, Message};
+use crate::limits;
+
+/// What to consume, and how. Every message must be acknowledged by itself.
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    pub source: Destination,
+    /// How many unacknowledged messages the broker may hand out.
+    pub window: usize,
+    pub selector: Option<String>,
+    /// The name under which a topic keeps our messages while we are away.
+    pub durable_name: Option<String>,
+    /// Whether messages that do not fit into memory may be left for a later connection.
+    pub sheds: bool,
+}
+
+/// One subscription on one connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SubscriptionId(pub(super) usize);
+
+#[derive(Debug)]
+pub struct Delivery {
+    /// The message, or why it cannot be read whole. Such a one must not be acknowledged.
+    pub message: Result<Message, String>,
+    pub ack: Ack,
+    /// Counts the message as in memory until it is dropped.
+    pub lease: Option<Lease>,
+}
+
+/// From this many on, a window means "everything".
+pub const WHOLE_QUEUE: usize = 30_000;
+
+impl Subscription {
+    pub fn new(source: Destination, window: usize) -> Self {
+        Self { source, window, selector: None, durable_name: None, sheds: false }
+    }
+
+    pub(super) fn step(&self, dialect: &Dialect, id: SubscriptionId) -> Step {
+        let mut step = Step { sheds: self.sheds.then(|| id.0.to_string()), ..Step::default() };
+        let wire = step.wire.start("SUBSCRIBE").number("id", id.0).header("ack", "client-individual");
+        headers::write_destination(wire, dialect, "subscription-type", &self.source);
+        match dialect.window {
+            Window::Count(name) => wire.number(name, self.window.min(WHOLE_QUEUE)),
+            Window::Bytes(name) if self.window >= WHOLE_QUEUE => wire.number(name, -1),
+            Window::Bytes(name) => wire.number(name, (self.window * 4096).min(limits::BACKLOG_BYTES)),
+        };
+        if let Some(selector) = &self.selector {
+            wire.header("selector", selector);
+        }
+        if let Some(name) = &self.durable_name {
+            let (name_header, others) = dialect.durable;
+            others.iter().fold(wire.header(name_header, name), |wire, (name, value)| wire.header(name, value));
+        }
+        if dialect.objects {
+            // Without it, an ObjectMessage looks like an empty text.
+            wire.header("transformation", "jms-xml");
+        }
+        step.ask_receipt().end();
+        step
+    }
+}
+
+impl Delivery {
+    pub(super) fn new(dialect: &Dialect, is_stomp_1_2: bool, frame: Frame, lease: Option<Lease>) -> Self {
+        let copy = |name: &str| frame.header(name).unwrap_or_default().to_owned();
+        let ack = if is_stomp_1_2 {
+            Ack(vec![("id", copy("ack"))])
+        } else {
+            Ack(vec![("message-id", copy("message-id")), ("subscription", copy("subscription"))])
+        };
+        Self { message: headers::read_message(dialect, frame), ack, lease }
+    }
+}
