@@ -1,0 +1,6 @@
+//! The binary against real servers. `scripts/test` starts them and runs these tests.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod lab;
