@@ -37,16 +37,20 @@ pub const TRANSFORM_STOP_GRACE: Duration = Duration::from_secs(2);
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Silence from a mail server that owes us a reply.
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(300);
+/// Silence from a mail server before its greeting, as from a port that waits for TLS.
+pub const GREETING_TIMEOUT: Duration = Duration::from_secs(60);
 /// Silence from a mail server when we test a connection that has lain idle, or say goodbye.
 pub const PROBE_TIMEOUT: Duration = Duration::from_secs(20);
 /// One reply of a POP3 or SMTP server or of a proxy, mails and listings aside.
 pub const REPLY_BYTES: usize = 64 * KIB;
-/// The listing of a mailbox: room for about a million mails.
+/// A POP3 listing or one IMAP response, mails aside: room for about a million mails.
 pub const LISTING_BYTES: usize = 64 * MIB;
 /// POP3 or IMAP commands awaiting their replies. They fit any socket buffer, so sending them never blocks.
 pub const PIPELINE_BYTES: usize = 16 * KIB;
 /// SMTP commands awaiting their replies. The replies fit any socket buffer, so the relay never blocks.
 pub const SMTP_PIPELINE_COMMANDS: usize = 100;
+/// An envelope address: twice what RFC 5321 has relays accept.
+pub const ADDRESS_BYTES: usize = 512;
 /// Mails on their way to the relay at once.
 pub const SMTP_PIPELINE_MAILS: usize = 8;
 /// The largest mail that is sent before the relay has accepted its recipients.

@@ -85,3 +85,9 @@ pub enum Disposal {
     /// Undelivered: it stays, on IMAP with `\Flagged`, and POP3 must not let the server hide it.
     Flag,
 }
+
+/// Works on the session of a pass, and drops it if the work fails.
+pub(super) fn during_pass<S, T>(session: &mut Option<S>, work: impl FnOnce(&mut S) -> Result<T>) -> Result<T> {
+    let open = session.as_mut().ok_or_else(|| Failure::bridge("using the mailbox", "the connection has been lost"))?;
+    work(open).inspect_err(|_| *session = None)
+}

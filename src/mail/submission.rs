@@ -2,7 +2,7 @@
 
 use crate::failure::Failure;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Submission {
     /// Empty for the null sender.
     pub sender: String,

@@ -1,0 +1,113 @@
+//! What the three protocols' decoders share. None of them touches a socket.
+
+use std::fmt::Display;
+
+/// An item, `None` for "more input, please", or what is wrong with the input.
+pub type Decoded<T> = Result<Option<T>, String>;
+
+/// Turns a server's bytes into replies, however the bytes are cut up.
+pub trait Decode {
+    /// It displays as the wire trace shows it: without the content of mails.
+    type Item: Display;
+
+    /// Consumes input up to the end of the next item, or all of it.
+    fn decode(&mut self, input: &mut &[u8]) -> Decoded<Self::Item>;
+}
+
+/// The extensions and SASL mechanisms that a server has announced.
+#[derive(Debug, Default)]
+pub(super) struct Capabilities(Vec<String>);
+
+impl Capabilities {
+    pub fn parse(text: &str) -> Self {
+        Self(text.split([' ', '=', '\r', '\n']).map(str::to_ascii_uppercase).collect())
+    }
+
+    pub fn has(&self, word: &str) -> bool {
+        self.0.iter().any(|known| known == word)
+    }
+}
+
+/// Moves input to `line` as far as a line end, which is dropped, and tells whether it got there.
+pub(super) fn take_line(input: &mut &[u8], line: &mut Vec<u8>, limit: usize) -> Result<bool, String> {
+    let end = memchr::memchr(b'\n', input);
+    let (piece, rest) = input.split_at(end.unwrap_or(input.len()));
+    if line.len() + piece.len() > limit {
+        return Err(too_long(limit));
+    }
+    line.extend_from_slice(piece);
+    *input = rest.get(1..).unwrap_or_default();
+    if end.is_some() {
+        line.pop_if(|last| *last == b'\r');
+    }
+    Ok(end.is_some())
+}
+
+/// Appends to a mail as much as keeps it within `keep` bytes.
+pub(super) fn append_within(mail: &mut Vec<u8>, bytes: &[u8], keep: usize) {
+    mail.extend_from_slice(&bytes[..bytes.len().min(keep.saturating_sub(mail.len()))]);
+}
+
+pub(super) fn too_long(limit: usize) -> String {
+    format!("the server sent a reply of more than {limit} bytes")
+}
+
+pub(super) fn not_understood(protocol: &str, line: &[u8]) -> String {
+    format!("the server's reply is not {protocol}: {}", String::from_utf8_lossy(line))
+}
+
+pub(super) fn mentions(words: &str, lower_case_phrases: &[&str]) -> bool {
+    let words = words.to_ascii_lowercase();
+    lower_case_phrases.iter().any(|phrase| words.contains(phrase))
+}
+
+#[cfg(test)]
+pub(super) mod testing {
+    use std::fmt::Debug;
+
+    use super::Decode;
+
+    /// A seeded xorshift generator.
+    pub struct Random(u64);
+
+    impl Random {
+        pub fn new(seed: u64) -> Self {
+            Self(seed.wrapping_mul(0x9E37_79B9_7F4A_7C15) | 1)
+        }
+
+        pub fn below(&mut self, bound: usize) -> usize {
+            self.0 ^= self.0 << 13;
+            self.0 ^= self.0 >> 7;
+            self.0 ^= self.0 << 17;
+            (self.0 >> 16) as usize % bound
+        }
+
+        pub fn jumble(&mut self, pieces: &[&str]) -> Vec<u8> {
+            (0..self.below(30)).flat_map(|_| pieces[self.below(pieces.len())].bytes()).collect()
+        }
+    }
+
+    /// All items and the first error, having checked that they do not depend on how the input is cut up.
+    pub fn decode_all<D: Decode<Item: PartialEq + Debug>>(
+        new: impl Fn() -> D,
+        input: &[u8],
+    ) -> (Vec<D::Item>, Option<String>) {
+        let in_pieces_of = |size: usize| {
+            let (mut decoder, mut items) = (new(), Vec::new());
+            for mut piece in input.chunks(size) {
+                while !piece.is_empty() {
+                    match decoder.decode(&mut piece) {
+                        Ok(item) => items.extend(item),
+                        Err(error) => return (items, Some(error)),
+                    }
+                }
+            }
+            (items, None)
+        };
+        let whole = in_pieces_of(usize::MAX);
+        for size in [1, 2, 7] {
+            assert_eq!(in_pieces_of(size), whole, "{:?} in pieces of {size}", String::from_utf8_lossy(input));
+        }
+        whole
+    }
+}

@@ -1,0 +1,291 @@
+//! An IMAP connection with its folder selected, and what the server tells of that folder at any time.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use super::codec::{Decoder, Outcome, Response, Status};
+use super::syntax;
+use crate::failure::{Failure, Result};
+use crate::limits;
+use crate::mail::codec::Capabilities;
+use crate::mail::sasl::{self, Dialogue};
+use crate::mail::wire::Wire;
+use crate::mail::{Access, MailboxOptions, Mechanism};
+use crate::net::Tls;
+use crate::stop::Stop;
+
+pub struct Connection {
+    pub wire: Wire,
+    pub decoder: Decoder,
+    pub capabilities: Capabilities,
+    pub validity: u32,
+    pub is_read_only: bool,
+    /// Whether mail has arrived since this was last cleared.
+    pub has_news: bool,
+    pub opened: Instant,
+    is_preauthenticated: bool,
+    refuses_idle: bool,
+    /// The tag of the IDLE under way, and when it began.
+    idling: Option<(u32, Instant)>,
+    mail_count: u32,
+    last_tag: u32,
+}
+
+impl Connection {
+    pub fn open(options: &MailboxOptions, access: Access, stop: &Stop) -> Result<Self> {
+        let mut this = sasl::open(&options.account, stop, || Self::connect(options, stop))?;
+        this.wire.activity = "opening";
+        // A login may change the capabilities, and not every server says so.
+        this.send("CAPABILITY");
+        let verb = if access == Access::Inspect { "EXAMINE" } else { "SELECT" };
+        let outcome = this.run(format_args!("{verb} {}", syntax::folder(&options.folder)))?;
+        if outcome.status != Status::Ok {
+            let failure = this.wire.failure(outcome.words);
+            let remedy = "check the folder's name, and that this user may read it";
+            return Err(if failure.wait.is_some() { failure } else { failure.remedy(remedy) });
+        }
+        this.is_read_only = outcome.code("READ-ONLY").is_some();
+        Ok(this)
+    }
+
+    pub fn new_tag(&mut self) -> u32 {
+        self.last_tag = self.last_tag.wrapping_add(1);
+        self.last_tag
+    }
+
+    /// The next response, after taking note of what it says about the folder.
+    pub fn read(&mut self) -> Result<Response> {
+        let response = self.wire.read(&mut self.decoder)?;
+        self.note(response)
+    }
+
+    pub fn require(&mut self, command: impl Display) -> Result<()> {
+        let outcome = self.run(command)?;
+        self.check(outcome)
+    }
+
+    /// The rising UIDs that match. A failed search is never an empty one.
+    pub fn search(&mut self, keys: &str) -> Result<Vec<u32>> {
+        let tag = self.send(format_args!("UID SEARCH {keys}"));
+        let mut found = Vec::new();
+        loop {
+            match self.read()? {
+                Response::Search(uids) if size_of_val(&found[..]) < limits::LISTING_BYTES => found.extend(uids),
+                Response::Search(_) => return Err(self.wire.failure("the server's search results do not end")),
+                Response::Done(done, outcome) if done == tag => break self.check(outcome)?,
+                _ => {}
+            }
+        }
+        found.sort_unstable();
+        found.dedup();
+        Ok(found)
+    }
+
+    /// Makes sure that the server is still there, and has it report new mail.
+    pub fn refresh(&mut self) -> Result<()> {
+        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        let tag = self.end_idle().unwrap_or_else(|| self.send("NOOP"));
+        let outcome = self.completion(tag)?;
+        self.wire.set_patience(Duration::MAX);
+        self.check(outcome)
+    }
+
+    pub fn can_idle(&self) -> bool {
+        self.capabilities.has("IDLE") && !self.refuses_idle
+    }
+
+    /// Waits in IDLE, which stays entered afterwards.
+    pub fn idle(&mut self, timeout: Duration, stop: &Stop) -> Result<()> {
+        self.wire.activity = "waiting for mail in";
+        if self.idling.is_some_and(|(_, since)| since.elapsed() >= limits::IDLE_RENEWAL) {
+            self.refresh()?;
+        }
+        if self.idling.is_none() {
+            self.start_idle()?;
+        }
+        self.take_news()?;
+        if let (Some((_, since)), false) = (self.idling, self.has_news) {
+            let until_renewal = limits::IDLE_RENEWAL.saturating_sub(since.elapsed());
+            if stop.wait(Some(self.wire.watch()), timeout.min(until_renewal)) {
+                self.take_news()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn log_out(mut self) {
+        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        self.end_idle();
+        // Its BYE is an error like any other, and nothing depends on it.
+        let _ = self.run("LOGOUT");
+    }
+
+    fn connect(options: &MailboxOptions, stop: &Stop) -> Result<Self> {
+        let mut decoder = Decoder::default();
+        let (wire, greeting) = Wire::open(&options.account, options.to_string(), &mut decoder, stop)?;
+        let Response::Untagged(Outcome { status: status @ (Status::Ok | Status::PreAuth), .. }) = greeting else {
+            return Err(wire.failure(greeting).remedy("check that this is the server's IMAP port"));
+        };
+        let mut this = Self {
+            wire,
+            decoder,
+            capabilities: Capabilities::default(),
+            validity: 0,
+            is_read_only: false,
+            has_news: false,
+            opened: Instant::now(),
+            is_preauthenticated: status == Status::PreAuth,
+            refuses_idle: false,
+            idling: None,
+            mail_count: 0,
+            last_tag: 0,
+        };
+        if options.account.endpoint.tls == Tls::StartTls {
+            let outcome = this.run("STARTTLS")?;
+            if outcome.status != Status::Ok {
+                return Err(this.wire.no_starttls(outcome.words));
+            }
+            // Nothing that was said in clear text counts.
+            let wire = this.wire.start_tls()?;
+            this =
+                Self { wire, capabilities: Capabilities::default(), validity: 0, is_preauthenticated: false, ..this };
+        } else {
+            this.note(greeting)?;
+        }
+        if !this.capabilities.has("IMAP4REV1") {
+            this.require("CAPABILITY")?;
+        }
+        Ok(this)
+    }
+
+    fn send(&mut self, command: impl Display) -> u32 {
+        let tag = self.new_tag();
+        self.wire.command(format_args!("A{tag} {command}"));
+        tag
+    }
+
+    fn run(&mut self, command: impl Display) -> Result<Outcome> {
+        let tag = self.send(command);
+        self.completion(tag)
+    }
+
+    fn completion(&mut self, tag: u32) -> Result<Outcome> {
+        loop {
+            match self.read()? {
+                Response::Done(done, outcome) if done == tag => return Ok(outcome),
+                _ => {}
+            }
+        }
+    }
+
+    /// Reads up to the server's "go on", or else the outcome of the last command.
+    fn continuation(&mut self) -> Result<Option<Outcome>> {
+        loop {
+            match self.read()? {
+                Response::Continue => return Ok(None),
+                Response::Done(_, outcome) => return Ok(Some(outcome)),
+                _ => {}
+            }
+        }
+    }
+
+    fn check(&self, outcome: Outcome) -> Result<()> {
+        if outcome.status == Status::Ok { Ok(()) } else { Err(self.wire.failure(outcome.words)) }
+    }
+
+    fn note(&mut self, response: Response) -> Result<Response> {
+        match &response {
+            Response::Capability(words) => self.capabilities = Capabilities::parse(words),
+            Response::Expunge => self.mail_count = self.mail_count.saturating_sub(1),
+            &Response::Exists(count) => {
+                self.has_news |= count != self.mail_count && count > 0;
+                self.mail_count = count;
+            }
+            Response::Untagged(Outcome { status: Status::Bye, words }) => return Err(self.wire.failure(words)),
+            Response::Untagged(outcome) => {
+                if let Some(words) = outcome.code("CAPABILITY") {
+                    self.capabilities = Capabilities::parse(words);
+                }
+                if let Some(validity) = outcome.code("UIDVALIDITY").and_then(|value| value.parse().ok()) {
+                    if ![0, validity].contains(&self.validity) {
+                        return Err(self.wire.failure("the folder's UIDVALIDITY changed while it was open"));
+                    }
+                    self.validity = validity;
+                }
+            }
+            _ => {}
+        }
+        Ok(response)
+    }
+
+    fn start_idle(&mut self) -> Result<()> {
+        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        let tag = self.send("IDLE");
+        match self.continuation()?.map(|outcome| self.wire.failure(outcome.words)) {
+            None => self.idling = Some((tag, Instant::now())),
+            Some(failure @ Failure { wait: Some(_), .. }) => return Err(failure),
+            Some(_) => self.refuses_idle = true,
+        }
+        Ok(())
+    }
+
+    fn end_idle(&mut self) -> Option<u32> {
+        let (tag, _) = self.idling.take()?;
+        self.wire.command("DONE");
+        Some(tag)
+    }
+
+    fn take_news(&mut self) -> Result<()> {
+        while !self.has_news
+            && let Some(response) = self.wire.read_without_waiting(&mut self.decoder)?
+        {
+            if let Response::Done(_, outcome) = self.note(response)? {
+                return Err(self.wire.failure(format_args!("the server ended IDLE: {}", outcome.words)));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Dialogue for Connection {
+    fn wire(&mut self) -> &mut Wire {
+        &mut self.wire
+    }
+
+    fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    fn needs_login(&self) -> bool {
+        !self.is_preauthenticated
+    }
+
+    fn has_command_for(&self, mechanism: Mechanism) -> bool {
+        mechanism == Mechanism::Native && !self.capabilities.has("LOGINDISABLED")
+    }
+
+    fn send_password(&mut self, _: Mechanism, user: &str, password: &str) -> Result<()> {
+        let start = format!("A{} LOGIN ", self.new_tag());
+        if user.chars().chain(password.chars()).all(syntax::is_printable) {
+            self.wire.secret_command(&format!("{start}{} ", syntax::quoted(user)), &syntax::quoted(password));
+            return Ok(());
+        }
+        self.wire.command(format_args!("{start}{{{}}}", user.len()));
+        self.is_challenged()?;
+        self.wire.command(format_args!("{user} {{{}}}", password.len()));
+        self.is_challenged()?;
+        self.wire.secret_command("", password);
+        Ok(())
+    }
+
+    fn start_sasl(&mut self, name: &str) {
+        self.send(format_args!("AUTHENTICATE {name}"));
+    }
+
+    fn is_challenged(&mut self) -> Result<bool> {
+        match self.continuation()? {
+            Some(outcome) if outcome.status != Status::Ok => Err(sasl::refusal(&self.wire, &outcome.words)),
+            outcome => Ok(outcome.is_none()),
+        }
+    }
+}

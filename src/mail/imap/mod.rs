@@ -1,0 +1,110 @@
+//! An IMAP folder. The connection outlives a pass where that is worth it.
+
+pub mod codec;
+mod connection;
+mod session;
+mod syntax;
+
+use std::time::{Duration, Instant};
+
+use self::connection::Connection;
+use self::session::Session;
+use super::mailbox::during_pass;
+use super::{Access, Disposal, Fetched, Listed, Listing, Mailbox, MailboxOptions};
+use crate::failure::{Failure, Result};
+use crate::limits;
+use crate::stop::Stop;
+
+pub(super) struct Imap {
+    options: MailboxOptions,
+    access: Access,
+    stop: Stop,
+    session: Option<Session>,
+    /// When to ask for a pass, because the connection was lost in IDLE and mail may have come unannounced.
+    reopen_at: Option<Instant>,
+}
+
+impl Imap {
+    pub fn new(options: &MailboxOptions, access: Access, stop: &Stop) -> Self {
+        Self { options: options.clone(), access, stop: stop.clone(), session: None, reopen_at: None }
+    }
+
+    /// Servers and firewalls close idle connections, which is no failure. Throttling is.
+    fn shrug_off(&mut self, failure: Failure) -> Result<()> {
+        self.session = None;
+        if failure.wait.is_some() {
+            return Err(failure);
+        }
+        log::debug!("{failure}; connecting again");
+        Ok(())
+    }
+
+    fn wait_unconnected(&mut self, timeout: Duration) -> bool {
+        let until_reopening = self.reopen_at.map_or(timeout, |time| time.saturating_duration_since(Instant::now()));
+        self.stop.wait(None, timeout.min(until_reopening));
+        self.reopen_at.take_if(|time| *time <= Instant::now()).is_some()
+    }
+}
+
+impl Mailbox for Imap {
+    fn list(&mut self, known: Option<(u32, u32)>) -> Result<Listing> {
+        self.reopen_at = None;
+        if let Some(session) = &mut self.session
+            && let Err(failure) = session.connection.refresh()
+        {
+            self.shrug_off(failure)?;
+        }
+        if self.session.is_none() {
+            self.session = Some(Session::new(Connection::open(&self.options, self.access, &self.stop)?));
+        }
+        during_pass(&mut self.session, |session| session.list(known))
+    }
+
+    fn request(&mut self, mails: &[Listed], limit: usize) -> Result<()> {
+        during_pass(&mut self.session, |session| {
+            session.request(&mails.iter().map(|mail| mail.number).collect::<Vec<_>>(), limit);
+            Ok(())
+        })
+    }
+
+    fn next(&mut self) -> Result<Option<Fetched>> {
+        during_pass(&mut self.session, Session::next)
+    }
+
+    fn settle(&mut self, numbers: &[u32], disposal: &Disposal) -> Result<()> {
+        match self.access {
+            Access::Change => during_pass(&mut self.session, |session| session.settle(numbers, disposal)),
+            Access::Inspect => Ok(()),
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        during_pass(&mut self.session, Session::finish)
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let Some(Session { connection, .. }) = &mut self.session else { return Ok(self.wait_unconnected(timeout)) };
+        if std::mem::take(&mut connection.has_news) {
+            return Ok(true);
+        }
+        if !self.options.idle || !connection.can_idle() {
+            if timeout > limits::IMAP_LINGER {
+                self.close();
+            }
+            return Ok(self.wait_unconnected(timeout));
+        }
+        match connection.idle(timeout, &self.stop) {
+            Ok(()) => Ok(std::mem::take(&mut connection.has_news)),
+            Err(failure) => {
+                self.reopen_at = Some(connection.opened + limits::IDLE_REOPEN);
+                self.shrug_off(failure).map(|()| false)
+            }
+        }
+    }
+
+    fn close(&mut self) {
+        if let Some(session) = self.session.take() {
+            session.connection.log_out();
+        }
+    }
+}

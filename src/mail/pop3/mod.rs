@@ -1,0 +1,98 @@
+//! A POP3 mailbox. Each pass is a session of its own, since only QUIT deletes and only a login shows new mail.
+
+pub mod codec;
+mod connection;
+mod session;
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use self::session::Session;
+use super::mailbox::during_pass;
+use super::{Access, Disposal, Fetched, Listed, Listing, MailId, Mailbox, MailboxOptions};
+use crate::failure::{Result, Scope};
+use crate::limits;
+use crate::stop::Stop;
+
+pub(super) struct Pop3 {
+    options: MailboxOptions,
+    access: Access,
+    stop: Stop,
+    session: Option<Session>,
+}
+
+impl Pop3 {
+    pub fn new(options: &MailboxOptions, access: Access, stop: &Stop) -> Self {
+        Self { options: options.clone(), access, stop: stop.clone(), session: None }
+    }
+
+    /// Deletes in a session that retrieves nothing, and so can end in QUIT.
+    fn delete_afresh(&self, ids: &HashSet<MailId>) -> Result<()> {
+        let start = Instant::now();
+        let mut session = loop {
+            match Session::open(&self.options, &self.stop) {
+                // The server may not have noticed yet that the session before is gone.
+                Err(failure)
+                    if failure.scope == Scope::Bridge
+                        && failure.wait.is_none()
+                        && start.elapsed() < limits::POP3_UNLOCK
+                        && !self.stop.is_requested() =>
+                {
+                    self.stop.sleep(start.elapsed().max(Duration::from_millis(100)));
+                }
+                outcome => break outcome?,
+            }
+        };
+        let doomed = session.entries.iter().filter(|entry| ids.contains(&entry.id));
+        session.settle(&doomed.map(|entry| entry.number).collect::<Vec<_>>(), &Disposal::Delete)?;
+        session.quit()
+    }
+}
+
+impl Mailbox for Pop3 {
+    fn list(&mut self, _known: Option<(u32, u32)>) -> Result<Listing> {
+        self.finish()?;
+        let session = self.session.insert(Session::open(&self.options, &self.stop)?);
+        let mails = session.entries.iter().map(|entry| Listed { id: entry.id, number: entry.number, deleted: false });
+        Ok(Listing { validity: 0, mails: mails.collect() })
+    }
+
+    fn request(&mut self, mails: &[Listed], limit: usize) -> Result<()> {
+        during_pass(&mut self.session, |session| {
+            session.request(mails.iter().map(|mail| mail.number), limit);
+            Ok(())
+        })
+    }
+
+    fn next(&mut self) -> Result<Option<Fetched>> {
+        during_pass(&mut self.session, Session::next)
+    }
+
+    fn settle(&mut self, numbers: &[u32], disposal: &Disposal) -> Result<()> {
+        match self.access {
+            Access::Change => during_pass(&mut self.session, |session| session.settle(numbers, disposal)),
+            Access::Inspect => Ok(()),
+        }
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        let deleted = match self.session.take() {
+            None => return Ok(()),
+            Some(session) if session.may_quit() => return session.quit(),
+            // Dropping the socket keeps the undelivered mails in sight, and undoes the deletions.
+            Some(session) => session.deleted,
+        };
+        if deleted.is_empty() { Ok(()) } else { self.delete_afresh(&deleted) }
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        self.stop.wait(None, timeout);
+        Ok(false)
+    }
+
+    fn close(&mut self) {
+        if let Err(failure) = self.finish() {
+            log::warn!("{failure}");
+        }
+    }
+}

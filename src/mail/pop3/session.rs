@@ -1,0 +1,184 @@
+//! One POP3 session after its listing: pipelined retrievals and deletions.
+
+use std::collections::{HashSet, VecDeque};
+
+use super::codec::{Expect, Reply, Status};
+use super::connection::{Connection, Entry};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::mail::codec::mentions;
+use crate::mail::{Content, Disposal, Fetched, MailId, MailboxOptions};
+use crate::stop::Stop;
+
+pub struct Session {
+    connection: Connection,
+    pub entries: Vec<Entry>,
+    /// How many commands may await their replies.
+    window: usize,
+    waiting: VecDeque<Command>,
+    sent: VecDeque<Command>,
+    /// Requested mails that have not come yet.
+    owed: usize,
+    /// Mails that were asked for and are not delivered. Some servers would hide them at QUIT.
+    undelivered: HashSet<u32>,
+    pub deleted: HashSet<MailId>,
+    /// Reported only after QUIT, so that one mail which cannot be deleted does not keep the others.
+    failed_deletion: Option<Failure>,
+}
+
+#[derive(Clone, Copy)]
+enum Command {
+    Retrieve(Wanted),
+    /// For a mail listed as too large. The size is only a hint, so we fetch enough lines to be sure.
+    Top(Wanted),
+    Delete(u32),
+}
+
+#[derive(Clone, Copy)]
+struct Wanted {
+    number: u32,
+    size: usize,
+    limit: usize,
+}
+
+impl Session {
+    pub fn open(options: &MailboxOptions, stop: &Stop) -> Result<Self> {
+        const COMMAND_BYTES: usize = "RETR 1234567\r\n".len();
+        let mut connection = Connection::open(options, stop)?;
+        let is_pipelined = connection.capabilities.has("PIPELINING");
+        Ok(Self {
+            entries: connection.list()?,
+            connection,
+            window: if is_pipelined { limits::PIPELINE_BYTES / COMMAND_BYTES } else { 1 },
+            waiting: VecDeque::new(),
+            sent: VecDeque::new(),
+            owed: 0,
+            undelivered: HashSet::new(),
+            deleted: HashSet::new(),
+            failed_deletion: None,
+        })
+    }
+
+    pub fn request(&mut self, numbers: impl Iterator<Item = u32>, limit: usize) {
+        for number in numbers {
+            let wanted = Wanted { number, size: self.entry(number).map_or(0, |entry| entry.size), limit };
+            self.waiting.push_back(if wanted.size > limit { Command::Top(wanted) } else { Command::Retrieve(wanted) });
+            self.undelivered.insert(number);
+            self.owed += 1;
+        }
+        self.send();
+    }
+
+    pub fn next(&mut self) -> Result<Option<Fetched>> {
+        while self.owed > 0 {
+            if let Some(fetched) = self.receive()? {
+                self.owed -= 1;
+                return Ok(Some(fetched));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn settle(&mut self, numbers: &[u32], disposal: &Disposal) -> Result<()> {
+        match disposal {
+            Disposal::Flag => return Ok(()),
+            Disposal::Move(_) => return Err(self.connection.wire.failure("POP3 has no folders").remedy("use IMAP")),
+            Disposal::Keep | Disposal::Delete => {}
+        }
+        for &number in numbers {
+            self.undelivered.remove(&number);
+            if let (Disposal::Delete, Some(entry)) = (disposal, self.entry(number))
+                && self.deleted.insert(entry.id)
+            {
+                self.waiting.push_back(Command::Delete(number));
+            }
+        }
+        self.send();
+        Ok(())
+    }
+
+    pub fn may_quit(&self) -> bool {
+        self.undelivered.is_empty() && self.owed == 0
+    }
+
+    /// Commits the deletions.
+    pub fn quit(mut self) -> Result<()> {
+        while !self.sent.is_empty() || !self.waiting.is_empty() {
+            self.receive()?;
+        }
+        self.connection.wire.activity = "deleting mail from";
+        match self.connection.run("QUIT", Expect::Nothing) {
+            _ if self.deleted.is_empty() => Ok(()),
+            Ok(Reply { status: Status::Ok, .. }) => self.failed_deletion.map_or(Ok(()), Err),
+            Ok(reply) => Err(self.connection.wire.failure(format_args!("QUIT was refused: {reply}"))),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    fn entry(&self, number: u32) -> Option<&Entry> {
+        self.entries.get(self.entries.binary_search_by_key(&number, |entry| entry.number).ok()?)
+    }
+
+    fn send(&mut self) {
+        /// Base64, which makes mails large, has 78 bytes a line.
+        const LINE_BYTES: usize = 72;
+        let wire = &mut self.connection.wire;
+        while self.sent.len() < self.window
+            && let Some(command) = self.waiting.pop_front()
+        {
+            match command {
+                Command::Retrieve(Wanted { number, .. }) => wire.command(format_args!("RETR {number}")),
+                Command::Top(Wanted { number, limit, .. }) => {
+                    wire.command(format_args!("TOP {number} {}", limit / LINE_BYTES + 20));
+                }
+                Command::Delete(number) => wire.command(format_args!("DELE {number}")),
+            }
+            self.sent.push_back(command);
+        }
+        wire.flush();
+    }
+
+    /// Reads one reply.
+    fn receive(&mut self) -> Result<Option<Fetched>> {
+        if self.sent.len() <= self.window / 2 {
+            self.send();
+        }
+        match self.sent.pop_front() {
+            Some(Command::Retrieve(wanted)) => self.receive_mail(wanted).map(Some),
+            Some(Command::Top(wanted)) => match self.receive_mail(wanted)? {
+                fetched @ Fetched { content: Content::TooLarge(_), .. } => Ok(Some(fetched)),
+                _ => {
+                    self.waiting.push_front(Command::Retrieve(wanted));
+                    Ok(None)
+                }
+            },
+            Some(Command::Delete(_)) => {
+                self.connection.wire.activity = "deleting mail from";
+                let reply = self.connection.read(Expect::Nothing)?;
+                if reply.status != Status::Ok {
+                    let failure = self.connection.wire.failure(format_args!("DELE was refused: {reply}"));
+                    self.failed_deletion.get_or_insert(failure);
+                }
+                Ok(None)
+            }
+            None => Ok(None),
+        }
+    }
+
+    fn receive_mail(&mut self, Wanted { number, size, limit }: Wanted) -> Result<Fetched> {
+        self.connection.wire.activity = "fetching mail from";
+        let reply = self.connection.read(Expect::Mail { size, keep: limit.saturating_add(1) })?;
+        let content = if reply.body.len() > limit {
+            Content::TooLarge(reply.body)
+        } else if !reply.body.is_empty() {
+            Content::Whole(reply.body)
+        } else {
+            let failure = self.connection.wire.failure(format_args!("no content for mail {number}: {reply}"));
+            if failure.wait.is_some() || mentions(&reply.line, &["[auth", "[in-use"]) {
+                return Err(failure);
+            }
+            Content::Refused(Failure { scope: Scope::Deferred, ..failure })
+        };
+        Ok(Fetched { number, content })
+    }
+}

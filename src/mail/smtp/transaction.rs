@@ -1,0 +1,238 @@
+//! One mail's commands, and what the replies mean for each recipient.
+
+use std::collections::VecDeque;
+
+use super::blame::{self, Subject};
+use super::codec::{self, Reply};
+use super::connection::Connection;
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::mail::wire::Wire;
+use crate::mail::{Refusal, SmtpOptions, Submission, Verdict};
+
+pub struct Transaction {
+    pub mail: Submission,
+    is_planned: bool,
+    unsent: VecDeque<Step>,
+    awaited: VecDeque<Step>,
+    /// By recipient.
+    failures: Vec<Option<Failure>>,
+    last_reply: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Reset,
+    Mail,
+    Recipient(usize),
+    Data,
+    Content,
+    /// Ends a DATA that the relay took although it has no recipient.
+    LoneDot,
+    /// BDAT with the whole mail, which waits for no reply.
+    Chunk,
+}
+
+impl Transaction {
+    pub fn new(mail: Submission) -> Self {
+        let failures = vec![None; mail.recipients.len()];
+        let (unsent, awaited) = Default::default();
+        Self { mail, is_planned: false, unsent, awaited, failures, last_reply: String::new() }
+    }
+
+    /// Forgets all that was said on a connection that is gone.
+    pub fn restart(&mut self) {
+        *self = Self::new(std::mem::take(&mut self.mail));
+    }
+
+    pub fn awaited_replies(&self) -> usize {
+        self.awaited.len()
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.is_planned && self.unsent.is_empty() && self.awaited.is_empty()
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.is_planned && !self.is_decided()
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        self.is_decided() && self.has_recipients()
+    }
+
+    /// Whether the relay has been sent all that it needs to take the mail.
+    pub fn is_in_relays_hands(&self) -> bool {
+        matches!(self.awaited.back(), Some(Step::Content | Step::Chunk))
+    }
+
+    /// Whether the relay's next word is about the content, so that a dead connection may have delivered it.
+    pub fn awaits_last_reply(&self) -> bool {
+        self.is_in_relays_hands() && self.awaited.len() == 1
+    }
+
+    /// The bridge's failure, if that is all that stands between the mail and each of its recipients.
+    pub fn bridge_failure(&self) -> Option<&Failure> {
+        let is_ours =
+            |failure: &Option<Failure>| failure.as_ref().is_some_and(|failure| failure.scope == Scope::Bridge);
+        self.failures.first()?.as_ref().filter(|_| self.failures.iter().all(is_ours))
+    }
+
+    /// Queues as many commands as `room` allows, and tells whether the next mail's may follow.
+    pub fn send(&mut self, connection: &mut Connection, options: &SmtpOptions, room: &mut usize) -> bool {
+        if !self.is_planned {
+            self.plan(connection);
+        }
+        while *room > 0
+            && let Some(step) = self.unsent.pop_front()
+        {
+            self.write(step, connection, options);
+            self.awaited.push_back(step);
+            *room -= 1;
+        }
+        self.unsent.is_empty() && self.awaited.back() != Some(&Step::Data)
+    }
+
+    /// Takes the reply to the oldest command. An error means that the dialogue cannot go on.
+    pub fn receive(&mut self, reply: &Reply, wire: &Wire) -> Result<()> {
+        let Some(step) = self.awaited.pop_front() else { return Ok(()) };
+        let (subject, command) = match (step, reply.code / 100) {
+            (Step::Data, 3) => {
+                self.unsent.push_back(if self.has_recipients() { Step::Content } else { Step::LoneDot });
+                return Ok(());
+            }
+            (Step::Content | Step::Chunk, 2) => {
+                self.last_reply = wire.quote(&reply.to_string());
+                return Ok(());
+            }
+            (Step::Data, 2) | (_, 3) | (Step::Reset, 4..) => {
+                return Err(wire.failure(format_args!("the relay's reply is out of step: {reply}")));
+            }
+            (_, 2) | (Step::Reset | Step::LoneDot, _) => return Ok(()),
+            (Step::Mail, _) => (Subject::Sender, "MAIL FROM"),
+            (Step::Recipient(_), _) => (Subject::Recipient, "RCPT TO"),
+            (Step::Data | Step::Content | Step::Chunk, _) => (Subject::Content, "the mail"),
+        };
+        let mut failure = wire.failure(format_args!("{command} was refused: {reply}"));
+        failure.scope = blame::scope(reply, subject);
+        if reply.code == 530 {
+            failure = failure.remedy("the relay wants a login or TLS: set smtp-user and smtp-password, or tls");
+        }
+        self.refuse(if let Step::Recipient(index) = step { Some(index) } else { None }, &failure);
+        Ok(())
+    }
+
+    /// Gives up on the recipients who have no verdict yet.
+    pub fn abandon(&mut self, failure: &Failure) {
+        self.refuse(None, failure);
+        self.awaited.clear();
+        self.is_planned = true;
+    }
+
+    pub fn into_verdict(self) -> Verdict {
+        let mut verdict = Verdict { reply: self.last_reply, ..Verdict::default() };
+        for (recipient, failure) in self.mail.recipients.into_iter().zip(self.failures) {
+            match failure {
+                None => verdict.accepted.push(recipient),
+                Some(failure) => {
+                    // It has not hit all alike after all.
+                    let scope = if failure.scope == Scope::Bridge { Scope::Deferred } else { failure.scope };
+                    verdict.refused.push(Refusal { recipient, failure: Failure { scope, ..failure } });
+                }
+            }
+        }
+        if let (true, Some(refusal)) = (verdict.accepted.is_empty(), verdict.refused.last()) {
+            verdict.reply.clone_from(&refusal.failure.cause);
+        }
+        verdict
+    }
+
+    fn has_recipients(&self) -> bool {
+        self.failures.contains(&None)
+    }
+
+    /// Refuses one recipient or all. Each keeps its first refusal, since later ones only follow from that.
+    fn refuse(&mut self, only: Option<usize>, failure: &Failure) {
+        let refused = self.failures.iter_mut().skip(only.unwrap_or(0)).take(only.map_or(usize::MAX, |_| 1));
+        refused.filter(|slot| slot.is_none()).for_each(|slot| *slot = Some(failure.clone()));
+        if !self.has_recipients() {
+            self.unsent.clear();
+        }
+    }
+
+    fn plan(&mut self, connection: &mut Connection) {
+        self.is_planned = true;
+        let has = |extension| connection.extensions.has(extension);
+        let unfit = |address: &str| {
+            let cause = flaw(address, has("SMTPUTF8"))?;
+            Some(Failure {
+                scope: Scope::Protected,
+                ..connection.wire.failure(format_args!("the address <{address}> {cause}"))
+            })
+        };
+        let unfit_sender = unfit(&self.mail.sender);
+        for (recipient, failure) in self.mail.recipients.iter().zip(&mut self.failures) {
+            *failure = unfit_sender.clone().or_else(|| unfit(recipient));
+        }
+        if !self.has_recipients() {
+            return;
+        }
+        let data = &self.mail.data;
+        let is_chunk =
+            has("CHUNKING") && has("PIPELINING") && data.len() <= limits::SMTP_CHUNK_BYTES && data.ends_with(b"\r\n");
+        if std::mem::replace(&mut connection.needs_reset, true) {
+            self.unsent.push_back(Step::Reset);
+        }
+        self.unsent.push_back(Step::Mail);
+        let fit = self.failures.iter().enumerate().filter(|(_, failure)| failure.is_none());
+        self.unsent.extend(fit.map(|(index, _)| Step::Recipient(index)));
+        self.unsent.push_back(if is_chunk { Step::Chunk } else { Step::Data });
+    }
+
+    fn write(&self, step: Step, connection: &mut Connection, options: &SmtpOptions) {
+        let Connection { wire, extensions, needs_reset, .. } = connection;
+        let Submission { sender, recipients, data } = &self.mail;
+        let dsn = |name, value: &Option<String>| match value {
+            Some(value) if extensions.has("DSN") => format!(" {name}={value}"),
+            _ => String::new(),
+        };
+        match step {
+            Step::Reset => wire.command("RSET"),
+            Step::Mail => {
+                let size = if extensions.has("SIZE") { format!(" SIZE={}", data.len()) } else { String::new() };
+                let body = if extensions.has("8BITMIME") && !data.is_ascii() { " BODY=8BITMIME" } else { "" };
+                let is_ascii = sender.is_ascii() && recipients.iter().all(|recipient| recipient.is_ascii());
+                let utf8 = if !is_ascii && extensions.has("SMTPUTF8") { " SMTPUTF8" } else { "" };
+                wire.command(format_args!("MAIL FROM:<{sender}>{size}{body}{utf8}{}", dsn("RET", &options.dsn_return)));
+            }
+            Step::Recipient(index) => {
+                wire.command(format_args!("RCPT TO:<{}>{}", recipients[index], dsn("NOTIFY", &options.dsn_notify)));
+            }
+            Step::Data => wire.command("DATA"),
+            Step::Content => {
+                codec::stuff(data, |piece| wire.write(piece));
+                *needs_reset = false;
+            }
+            Step::LoneDot => wire.command("."),
+            Step::Chunk => {
+                wire.command(format_args!("BDAT {} LAST", data.len()));
+                wire.write(data);
+            }
+        }
+    }
+}
+
+/// Why an address cannot stand between the angle brackets of a command.
+fn flaw(address: &str, allows_utf8: bool) -> Option<&'static str> {
+    let quoted_part = address.strip_prefix('"').and_then(|rest| rest.rsplit_once("\"@"));
+    let unquoted = quoted_part.map_or(address, |(_, domain)| domain);
+    if address.len() > limits::ADDRESS_BYTES {
+        Some("is too long")
+    } else if address.contains(|letter: char| letter.is_control() || "<>".contains(letter)) || unquoted.contains(' ') {
+        Some("holds a character that SMTP does not allow there")
+    } else if !address.is_ascii() && !allows_utf8 {
+        Some("is not ASCII, and the relay does not offer SMTPUTF8")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,225 @@
+//! A buffered, traced connection to a mail server, and the wording of its failures.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Read, Write};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use log::Level;
+
+use super::Account;
+use super::codec::{Decode, mentions};
+use crate::failure::{Failure, Result};
+use crate::limits;
+use crate::net::{Endpoint, Secret, Stream};
+use crate::stop::{Stop, Watch};
+
+const BUFFER_BYTES: usize = 64 * 1024;
+/// How much of a server's words a failure or the trace quotes.
+const QUOTED_CHARS: usize = 500;
+
+pub struct Wire {
+    stream: Stream,
+    endpoint: Endpoint,
+    url: String,
+    /// What is under way, to be followed by the URL: "logging in to".
+    pub activity: &'static str,
+    input: Vec<u8>,
+    unread: Range<usize>,
+    output: Vec<u8>,
+    /// Held back until all that the server sent before has been read, since that may be a verdict or the reason.
+    write_error: Option<io::Error>,
+    secrets: Vec<Secret>,
+    trace_level: Level,
+}
+
+impl Wire {
+    /// Connects and reads the greeting.
+    pub fn open<D: Decode>(account: &Account, url: String, decoder: &mut D, stop: &Stop) -> Result<(Self, D::Item)> {
+        let mut wire = Self {
+            stream: Stream::connect(&account.endpoint, stop)?,
+            endpoint: account.endpoint.clone(),
+            url,
+            activity: "connecting to",
+            input: vec![0; BUFFER_BYTES],
+            unread: 0..0,
+            output: Vec::new(),
+            write_error: None,
+            secrets: Vec::new(),
+            trace_level: if account.debug { Level::Info } else { Level::Trace },
+        };
+        wire.set_patience(limits::GREETING_TIMEOUT);
+        let greeting = wire.read(decoder).map_err(|failure| {
+            failure.remedy("check the protocol and the port, and whether that port needs tls=\"implicit\"")
+        })?;
+        wire.set_patience(Duration::MAX);
+        Ok((wire, greeting))
+    }
+
+    /// Shakes hands, and forgets what came before: anybody on the path could have put it there.
+    pub fn start_tls(self) -> Result<Self> {
+        Ok(Self { stream: self.stream.start_tls(&self.endpoint)?, unread: 0..0, ..self })
+    }
+
+    /// Waits no longer than this for a reply, nor than the endpoint's timeout.
+    pub fn set_patience(&mut self, time: Duration) {
+        self.stream.set_read_timeout(time.min(self.endpoint.timeouts.read));
+    }
+
+    /// Queues a command. It leaves at `flush`, or when a reply has to be waited for.
+    pub fn command(&mut self, line: impl Display) {
+        log::log!(self.trace_level, "> {line}");
+        self.queue_line(line);
+    }
+
+    /// Queues a command whose end must never be shown.
+    pub fn secret_command(&mut self, start: &str, secret: &str) {
+        log::log!(self.trace_level, "> {start}***");
+        self.conceal(Secret::new(secret));
+        self.queue_line(format_args!("{start}{secret}"));
+    }
+
+    /// Masks a secret from now on, should the server echo it.
+    pub fn conceal(&mut self, secret: Secret) {
+        self.secrets.push(secret);
+    }
+
+    /// Queues content; a large piece goes straight out, uncopied.
+    pub fn write(&mut self, bytes: &[u8]) {
+        if self.output.len() + bytes.len() > BUFFER_BYTES {
+            self.flush();
+        }
+        if bytes.len() > BUFFER_BYTES { self.send(bytes) } else { self.output.extend_from_slice(bytes) }
+    }
+
+    pub fn flush(&mut self) {
+        let output = std::mem::take(&mut self.output);
+        self.send(&output);
+        self.output = output;
+        self.output.clear();
+    }
+
+    /// The next reply.
+    pub fn read<D: Decode>(&mut self, decoder: &mut D) -> Result<D::Item> {
+        loop {
+            if let Some(item) = self.decode(decoder)? {
+                return Ok(item);
+            }
+            self.flush();
+            if self.write_error.is_none() {
+                self.fill().map_err(|error| self.failure(error))?;
+            } else if self.fill_without_waiting().is_err() {
+                return Err(self.failure(self.write_error.as_ref().map(io::Error::to_string).unwrap_or_default()));
+            }
+        }
+    }
+
+    /// The next reply, if it has already come.
+    pub fn read_without_waiting<D: Decode>(&mut self, decoder: &mut D) -> Result<Option<D::Item>> {
+        loop {
+            if let Some(item) = self.decode(decoder)? {
+                return Ok(Some(item));
+            }
+            match self.fill_without_waiting() {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(None),
+                outcome => outcome.map_err(|error| self.failure(error))?,
+            }
+        }
+    }
+
+    pub fn watch(&self) -> Watch<'_> {
+        Watch { socket: self.stream.as_fd(), read: true, write: false }
+    }
+
+    /// The bridge's failure at the current activity. `wait` is set if the words tell of throttling.
+    pub fn failure(&self, words: impl Display) -> Failure {
+        let words = words.to_string();
+        let step = format!("{} {}", self.activity, self.url);
+        Failure { wait: throttling_wait(&words), ..Failure::bridge(step, self.quote(&words)) }
+    }
+
+    pub fn no_starttls(&self, words: impl Display) -> Failure {
+        self.failure(format_args!("the server will not start TLS: {words}"))
+            .remedy("use its TLS port with tls=\"implicit\", or set tls=\"none\" to allow clear text")
+    }
+
+    /// A server's words, fit for a log.
+    pub fn quote(&self, words: &str) -> String {
+        // Masking takes more than linear time, so it sees only what could reach the quotation.
+        let longest_secret = self.secrets.iter().map(|secret| secret.expose().len()).max().unwrap_or(0);
+        let words = shortened(words, QUOTED_CHARS + longest_secret).to_owned();
+        let mut masked = self.secrets.iter().rev().fold(words, |words, secret| secret.mask(&words));
+        masked.truncate(shortened(&masked, QUOTED_CHARS).len());
+        masked
+    }
+
+    fn queue_line(&mut self, line: impl Display) {
+        let start = self.output.len();
+        let written = write!(self.output, "{line}");
+        if written.is_err() || memchr::memchr3(b'\r', b'\n', 0, &self.output[start..]).is_some() {
+            self.write_error = Some(io::Error::other("a setting holds a line break, which no command can carry"));
+        }
+        self.output.extend_from_slice(b"\r\n");
+    }
+
+    fn send(&mut self, bytes: &[u8]) {
+        if self.write_error.is_none() {
+            self.write_error = self.stream.write_all(bytes).err();
+        }
+    }
+
+    fn decode<D: Decode>(&mut self, decoder: &mut D) -> Result<Option<D::Item>> {
+        let mut input = &self.input[self.unread.clone()];
+        let item = decoder.decode(&mut input).map_err(|words| self.failure(words))?;
+        self.unread.start = self.unread.end - input.len();
+        if let Some(item) = &item {
+            log::log!(self.trace_level, "< {}", self.quote(&item.to_string()));
+        }
+        Ok(item)
+    }
+
+    fn fill(&mut self) -> io::Result<()> {
+        self.unread = 0..self.stream.read(&mut self.input)?;
+        if self.unread.is_empty() { Err(io::Error::other("the server closed the connection")) } else { Ok(()) }
+    }
+
+    fn fill_without_waiting(&mut self) -> io::Result<()> {
+        self.stream.set_nonblocking(true)?;
+        let outcome = self.fill();
+        self.stream.set_nonblocking(false).and(outcome)
+    }
+}
+
+fn shortened(text: &str, chars: usize) -> &str {
+    text.char_indices().nth(chars).map_or(text, |(end, _)| &text[..end])
+}
+
+/// The pause that a throttling server names, as in "Suggested Backoff Time: 90000 milliseconds", or else a minute.
+fn throttling_wait(words: &str) -> Option<Duration> {
+    if !mentions(words, &["throttl", "backoff", "bandwidth limit"]) {
+        return None;
+    }
+    let words: Vec<&str> = words.split([' ', ':']).collect();
+    let stated = words.windows(2).find_map(|pair| {
+        let units = [("millisecond", 1), ("second", 1_000), ("minute", 60_000)];
+        let (_, millis) = units.into_iter().find(|(unit, _)| pair[1].starts_with(unit))?;
+        Some(Duration::from_millis(pair[0].parse::<u64>().ok()?.saturating_mul(millis)))
+    });
+    Some(stated.unwrap_or(Duration::from_secs(60)).min(limits::THROTTLE_WAIT))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_throttling_server_is_left_alone_for_the_time_that_it_names() {
+        let wait = |words| throttling_wait(words).map(|wait| wait.as_millis());
+        assert_eq!(wait("BAD Request is throttled. Suggested Backoff Time: 299961 milliseconds"), Some(299_961));
+        assert_eq!(wait("NO Throttled, try again in 2 minutes."), Some(120_000));
+        assert_eq!(wait("BYE Account exceeded command or bandwidth limits"), Some(60_000));
+        assert_eq!(wait("NO throttled for 99999999999999999 minutes"), Some(3_600_000));
+        assert_eq!(wait("NO Server error, try again in 5 seconds"), None);
+    }
+}
