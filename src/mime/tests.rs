@@ -1,1 +1,350 @@
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 
+use super::*;
+use crate::failure::Scope;
+use crate::limits;
+
+fn text_of(raw: &[u8]) -> String {
+    Mail::parse(raw).unwrap().body(Role::Plain).unwrap()
+}
+
+fn encoded(fields: &str, body: &[u8]) -> Vec<u8> {
+    [fields.as_bytes(), b"\r\n\r\n", body].concat()
+}
+
+/// A multipart entity whose children are given whole.
+fn multipart(subtype: &str, children: &[&str]) -> String {
+    let children: String = children.iter().map(|child| format!("--{subtype}\r\n{child}\r\n")).collect();
+    format!("Content-Type: multipart/{subtype}; boundary={subtype}\r\n\r\n{children}--{subtype}--\r\n")
+}
+
+fn roles(raw: &str) -> Vec<Role> {
+    Mail::parse(raw.as_bytes()).unwrap().parts().iter().map(|part| part.role).collect()
+}
+
+const PLAIN: &str = "Content-Type: text/plain\r\n\r\nplain";
+const HTML: &str = "Content-Type: text/html\r\n\r\n<img src=\"cid:logo%40x\">";
+const LOGO: &str = "Content-Type: image/png; name=a.png\r\nContent-ID: <logo@x>\r\n\r\npng";
+const PHOTO: &str = "Content-Type: image/png; name=b.png\r\nContent-ID: <photo@x>\r\n\r\npng";
+
+#[test]
+fn only_a_whole_line_is_a_boundary() {
+    let raw = "Content-Type: multipart/mixed; boundary=b\n\n--b\nContent-Type: multipart/alternative; boundary=b_alt\n\n\
+               --b_alt \t\n\nhello\n--bye\n--b--no\n--b_alt--\n--b\n\nno closing line\n";
+    assert_eq!(text_of(raw.as_bytes()), "hello\n--bye\n--b--no\nno closing line\n");
+}
+
+#[test]
+fn damaged_structure_keeps_its_text() {
+    for (raw, text) in [
+        ("Content-Type: multipart/mixed; boundary=x\r\n\r\nno boundary\r\n", "no boundary\n"),
+        ("Content-Type: multipart/mixed\r\n\r\nno parameter", "no parameter"),
+        ("Subject: s\r\nno blank line\r\n\r\nmore", "no blank line\n\nmore"),
+        ("Subject: s\r\nhttp://example.com", "http://example.com"),
+        ("From ann@x Mon Jan  1 10:00:00 2024\nSubject: s\n\nmbox", "mbox"),
+        ("no header at all\r\n", "no header at all\n"),
+        ("Content-Type: text\r\n\r\nbad type", "bad type"),
+        ("Subject: no body", ""),
+        (&multipart("mixed", &[" Content-Type: text/plain\r\n\r\nindented"]), "indented"),
+        (&multipart("mixed", &[" indented text\r\n\r\nmore"]), " indented text\n\nmore"),
+    ] {
+        assert_eq!(text_of(raw.as_bytes()), text, "{raw}");
+    }
+}
+
+#[test]
+fn damaged_encodings_are_read() {
+    for (encoding, body, text) in [
+        ("base64", &b"aGVsbG8"[..], "hello"),
+        ("BASE64 ", b"aGVs\r\nbG8=\r\n", "hello"),
+        ("base64 (comment)", b"aG*Vs b\r\nG8=", "hello"),
+        ("base64", b"aGU=\r\nbGw=bw==", "hello"),
+        ("base64", b"aGVs\r\n\r\nbG8h\r\n\r\nsent by a list\r\n", "hello!\nsent by a list\n"),
+        ("base64", b"aGVsbG8h\r\n-- \r\nlist", "hello!\n-- \nlist"),
+        ("quoted-printable", b"gr\xc3\xbc=C3=9f=\r\ne = 1=  \r\n=2", "grüße = 1=2"),
+        ("x-uuencode", b"begin 644 a\r\n%:&5L;&\\\r\n`\r\nend\r\n", "hello"),
+        ("nonsense", b"as it is", "as it is"),
+    ] {
+        assert_eq!(text_of(&encoded(&format!("Content-Transfer-Encoding: {encoding}"), body)), text);
+    }
+}
+
+#[test]
+fn base64_is_written_sound_whatever_it_was() {
+    for body in ["aGVs\r\nbG8=\r\n", "aGVsbG8", "aGVsbG9=", "aGU=\r\nbGxv", "aGVsbG8=\r\nA footer", "aGV\"sbG8="] {
+        let raw = encoded("Content-Transfer-Encoding: base64", body.as_bytes());
+        let mut out = "é".to_owned();
+        Mail::parse(&raw).unwrap().parts()[0].write_base64(&mut out);
+        assert_eq!(out, "éaGVsbG8=", "{body}");
+    }
+}
+
+#[test]
+fn charsets_and_their_aliases_are_read() {
+    for (parameter, body, text) in [
+        ("", &b"caf\xc3\xa9"[..], "café"),
+        ("", b"caf\xe9 \x80", "café €"),
+        ("charset=us-ascii", b"caf\xc3\xa9", "café"),
+        ("charset=unknown-8bit", b"caf\xe9", "café"),
+        ("charset=koi8-r (Russian)", b"\xc4\xc1", "да"),
+        ("charset=\"utf-7\"", b"caf+AOk-", "café"),
+        ("charset=utf-16", b"\xfe\xff\0a", "a"),
+        ("charset=ks_c_5601-1987", b"\xc7\xd1", "한"),
+        ("charset=CP949", b"\xc7\xd1", "한"),
+        ("charset=iso-2022-kr", b"\x1b$)Ca\x0eGQ\x0fb", "a한b"),
+        ("charset=iso-2022-jp", b"\x1b$BF|K\\\x1b(B", "日本"),
+        ("charset=cp932", b"\x93\xfa", "日"),
+        ("charset=gb2312", b"\xd6\xd0", "中"),
+        ("charset=big5", b"\xa4\xa4", "中"),
+    ] {
+        assert_eq!(text_of(&encoded(&format!("Content-Type: text/plain; {parameter}"), body)), text);
+    }
+}
+
+#[test]
+fn header_text_is_decoded() {
+    for (value, text) in [
+        ("a\r\n\tb", "a b"),
+        ("=?utf-8?Q?caf=C3?=\r\n =?UTF-8?B?qQ?= x", "café x"),
+        ("Re:=?iso-8859-1?q?=E9_?=x", "Re:é x"),
+        ("=?x-unknown?Q?caf=E9?=", "café"),
+        ("=?utf-8*en?Q?a=0D=0Ab=00?=", "a  b "),
+        ("=?iso-2022-jp?B?GyRCRnwbKEI=?= =?iso-2022-jp?B?GyRCS1wbKEI=?=", "日本"),
+        ("1 =? 2 ?= =?utf-8?Q?open", "1 =? 2 ?= =?utf-8?Q?open"),
+    ] {
+        assert_eq!(Headers::parse(format!("SUBJECT : {value}\r\n").as_bytes()).get("Subject").unwrap(), text);
+    }
+}
+
+#[test]
+fn one_odd_address_spoils_no_other() {
+    for (value, list) in [
+        ("root (Cron Daemon)", "Cron Daemon <root>"),
+        ("MAILER-DAEMON <>", "MAILER-DAEMON <>"),
+        ("Doe, John <j@x.org>, root", "\"Doe, John\" <j@x.org>, root"),
+        ("\"a b\"@x.org; c@x.org d@x.org", "\"a b\"@x.org, c@x.org, d@x.org"),
+        ("team: a@x.org, B <@relay:b@x.org>;, c@[IPv6:::1]", "a@x.org, B <b@x.org>, c@[IPv6:::1]"),
+        ("undisclosed-recipients:;", ""),
+        ("=?utf-8?Q?boss@x.org=2C?= <evil@y.org>", "\"boss@x.org,\" <evil@y.org>"),
+        ("\"Ann <a@x.org>, not one, b@x.org", "\"\\\"Ann\" <a@x.org>, <not one>, b@x.org"),
+    ] {
+        assert_eq!(Address::join(&Headers::parse(format!("To: {value}").as_bytes()).addresses("to")), list);
+    }
+}
+
+#[test]
+fn dates_are_read_or_missing() {
+    let date = |value: &str| Headers::parse(format!("Date: {value}").as_bytes()).date("date").map(|at| at.to_string());
+    for value in [
+        "Mon, 1 Jul 2024 12:00 +0200",
+        "1 Jul 24 12:00:00 CEST",
+        "2024-07-01T10:00:00Z",
+        "by x; 1 Jul 2024 10:00:00 GMT(x)",
+    ] {
+        assert_eq!(date(value).as_deref(), Some("2024-07-01T10:00:00Z"), "{value}");
+    }
+    assert_eq!([date(""), date("no date at all")], [None, None]);
+}
+
+#[test]
+fn file_names_are_decoded_and_lose_their_directory() {
+    for (parameters, name) in [
+        ("filename=a.txt; filename*1*=%A9.txt; filename*0*=utf-8''caf%C3", "café.txt"),
+        ("filename*=''caf%C3%A9", "café"),
+        ("filename*0=\"=?utf-8?Q?caf=C3\"; filename*1=\"=A9?=\"", "café"),
+        ("filename=my report (1).pdf; size=3", "my report (1).pdf"),
+        ("filename=\"a;\\\"b\"", "a;\"b"),
+        ("filename=\"C:\\TEMP\\x.png\"", "x.png"),
+        ("filename=\"../../etc/passwd\"", "passwd"),
+        ("filename=\"bill 12/2024.pdf\"", "bill 12_2024.pdf"),
+    ] {
+        let raw = encoded(&format!("Content-Disposition: attachment; {parameters}"), b"");
+        assert_eq!(Mail::parse(&raw).unwrap().parts()[0].filename.as_deref(), Some(name));
+    }
+}
+
+#[test]
+fn the_body_is_told_from_the_attachments() {
+    use Role::*;
+    let related = multipart("related", &[HTML, LOGO, PHOTO]);
+    assert_eq!(roles(&multipart("alternative", &[&related, PLAIN])), [Plain, Html, Inline, Attachment]);
+    assert_eq!(roles(&multipart("related", &[PLAIN, LOGO])), [Plain, Attachment]);
+    assert_eq!(roles(&multipart("mixed", &[PLAIN, PHOTO, PLAIN])), [Plain, Plain, Attachment]);
+    assert_eq!(roles(&multipart("mixed", &[HTML, PLAIN])), [Html, Attachment]);
+    let invitation = "Content-Type: text/calendar; method=REQUEST\r\n\r\nBEGIN";
+    assert_eq!(roles(&multipart("alternative", &[PLAIN, HTML, invitation])), [Plain, Html, Attachment]);
+    assert_eq!(roles(invitation), [OtherText]);
+    let signature = "Content-Type: application/pgp-signature\r\n\r\nsig";
+    assert_eq!(roles(&multipart("signed", &[PLAIN, signature])), [Plain, Attachment]);
+    assert_eq!(roles(&multipart("digest", &["\r\nSubject: one\r\n\r\ntext"])), [Attachment]);
+}
+
+#[test]
+fn an_attached_mail_is_one_part_with_its_own_bytes() {
+    let inner = multipart("alternative", &[PLAIN, HTML]);
+    let raw = multipart("mixed", &[&format!("Content-Type: message/rfc822\r\n\r\n{inner}")]);
+    let mail = Mail::parse(raw.as_bytes()).unwrap();
+    assert_eq!((mail.parts().len(), mail.body(Role::Plain)), (1, None));
+    assert_eq!(mail.parts()[0].bytes(), inner.as_bytes());
+}
+
+#[test]
+fn a_mail_is_read_up_to_each_limit_and_protected_past_it() {
+    let nested = |depth| -> String {
+        (0..depth)
+            .map(|n| format!("Content-Type: multipart/mixed; boundary={n}\n\n--{n}\n"))
+            .chain(["\nx".into()])
+            .collect()
+    };
+    let parts = |count| multipart("mixed", &vec!["\r\nx"; count]);
+    let header = |bytes| format!("A: {}\n\n", "a".repeat(bytes - 5));
+    let shapes: [(&dyn Fn(usize) -> String, usize); 3] =
+        [(&nested, limits::MIME_DEPTH), (&parts, limits::MIME_PARTS), (&header, limits::MAIL_HEADER_BYTES)];
+    for (shape, limit) in shapes {
+        assert!(Mail::parse(shape(limit).as_bytes()).is_ok());
+        assert_eq!(Mail::parse(shape(limit + 1).as_bytes()).unwrap_err().scope, Scope::Protected);
+    }
+}
+
+fn compose(headers: &[(&str, &str)], parts: Vec<DraftPart>) -> crate::failure::Result<String> {
+    let headers = headers.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())).collect();
+    Draft { headers, parts }.compose().map(|raw| String::from_utf8(raw).unwrap())
+}
+
+#[test]
+fn no_text_becomes_a_header_of_its_own() {
+    let attack = "x\r\nBcc: evil@y.org";
+    let part = DraftPart { content_id: Some(attack.into()), ..DraftPart::file(attack, attack, &b""[..]) };
+    let typed = DraftPart::file(&format!("a/b; c=\"{attack}\""), "f", &b""[..]);
+    let raw = compose(&[("Subject", attack), ("bcc", "secret@x.org")], vec![part, typed]).unwrap();
+    assert!(!raw.contains("\nBcc") && !raw.contains("secret"), "{raw}");
+    assert!(compose(&[("To", "a@x.org\r\nBcc: evil@y.org")], vec![]).is_err());
+    assert!(compose(&[("To", "<a@x.org NOTIFY=NEVER>")], vec![]).is_err());
+    assert!(compose(&[("Bcc: evil@y.org\r\nX", "1")], vec![]).is_err());
+}
+
+#[test]
+fn the_structure_follows_from_the_parts() {
+    let logo = DraftPart { content_id: Some("<logo>".into()), ..DraftPart::file("image/png", "a.png", &b"png"[..]) };
+    let attached = DraftPart::file("message/rfc822", "m.eml", &b"Subject: s\r\n\r\nx"[..]);
+    let not_7bit = DraftPart::file("message/rfc822", "n.eml", "Subject: é\r\n".as_bytes());
+    let html = DraftPart::text("text/html", "<img src='cid:logo'>");
+    let raw = compose(&[], vec![html, attached, not_7bit, logo, DraftPart::text("text/plain", "plain")]).unwrap();
+    let types: Vec<_> = raw.lines().filter_map(|line| line.strip_prefix("Content-Type: ")?.split(';').next()).collect();
+    assert_eq!(
+        types.join(" "),
+        "multipart/mixed multipart/alternative text/plain multipart/related text/html image/png \
+         message/rfc822 application/octet-stream"
+    );
+}
+
+#[test]
+fn bad_base64_is_not_mailed() {
+    let part =
+        |text: &'static str| DraftPart { content: Content::Base64(text.into()), ..DraftPart::file("a/b", "f", vec![]) };
+    assert!(compose(&[], vec![part("aGVs\nbG8")]).unwrap().contains("\r\naGVsbG8=\r\n"));
+    assert!(compose(&[], vec![part("not base64!!")]).is_err());
+}
+
+#[test]
+fn rewriting_replaces_fields_and_drops_bcc() {
+    let raw = b"From x\nSubject: old\nBCC: a@x,\n b@x\nX-A: 1\rBcc: c@x\n 2\n\nline\n.\rlast";
+    let rewritten = rewrite(raw, &[("subject".into(), "new".into())]).unwrap();
+    assert_eq!(str::from_utf8(&rewritten), Ok("X-A: 1 Bcc: c@x\r\n 2\r\nsubject: new\r\n\r\nline\r\n.\r\nlast\r\n"));
+}
+
+/// A seeded source of awkward input.
+struct Dice(u64);
+
+impl Dice {
+    fn below(&mut self, bound: usize) -> usize {
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.0 >> 33) as usize % bound
+    }
+
+    fn text(&mut self, extra: &[&str], most: usize) -> String {
+        let common = ["a", "word", " ", "  ", ".", ",", "=", "=?utf-8?Q?x?=", "--", "\"", "<", "(", ";", "%41", "'"];
+        let mut pieces = [&common[..], extra].concat();
+        if self.below(2) == 0 {
+            pieces.extend(["é", "日本", "😀"]);
+        }
+        let mut piece = || pieces[self.below(pieces.len())].repeat(if self.below(40) == 0 { 300 } else { 1 });
+        let text: Vec<_> = (0..most).map(|_| piece()).collect();
+        text[..self.below(most)].concat()
+    }
+}
+
+#[test]
+fn a_composed_mail_reads_back_the_same() {
+    for seed in 0..1500 {
+        let dice = &mut Dice(seed);
+        let subject = dice.text(&["\t", "\\"], 30).trim().to_owned();
+        let to = Address { name: Some(format!("N{}n", dice.text(&["\\", "@", ":"], 8))), address: "a@x.org".into() };
+        let plain = dice.text(&["\n", "\n.\n", " \n", "\t", "\0", "\rx", "\nFrom "], 40);
+        let html = (dice.below(2) == 0).then(|| dice.text(&["\n"], 20));
+        let mut files = Vec::new();
+        for _ in 0..dice.below(3) {
+            // Readers decode encoded words in a file name, however it is written.
+            let name = format!("f{}.bin", dice.text(&[], 8).replace('?', ""));
+            files.push((name, (0..dice.below(300)).map(|_| dice.below(256) as u8).collect::<Vec<_>>()));
+        }
+        let mut parts = vec![DraftPart::text("text/plain", &plain)];
+        parts.extend(html.iter().map(|html| DraftPart::text("text/html", html)));
+        for (name, bytes) in &files {
+            let content = [Content::Bytes(bytes.into()), Content::Base64(BASE64_STANDARD.encode(bytes).into())];
+            parts.push(DraftPart { content: content[dice.below(2)].clone(), ..DraftPart::file("a/b", name, bytes) });
+        }
+
+        let raw = compose(&[("Subject", &subject), ("To", &to.to_string())], parts).unwrap();
+        assert!(raw.ends_with("\r\n"), "seed {seed}");
+        let is_sound = |line: &str| line.len() <= 998 && line.bytes().all(|b| b == b'\t' || (b' '..=b'~').contains(&b));
+        assert!(raw.split("\r\n").all(is_sound), "seed {seed}: {raw}");
+        let mail = Mail::parse(raw.as_bytes()).unwrap();
+        assert_eq!(mail.headers().get("subject"), Some(subject), "seed {seed}");
+        assert_eq!(mail.headers().addresses("to"), [to], "seed {seed}");
+        assert_eq!((mail.body(Role::Plain), mail.body(Role::Html)), (Some(plain), html), "seed {seed}");
+        let attachments = mail.parts().iter().filter(|part| part.role == Role::Attachment);
+        let read: Vec<_> = attachments.map(|part| (part.filename.clone().unwrap(), part.bytes().to_vec())).collect();
+        assert_eq!(read, files, "seed {seed}");
+    }
+}
+
+#[test]
+fn any_bytes_are_a_mail_whose_parts_have_sound_base64() {
+    let pieces = [
+        "\r\n",
+        "\n",
+        "\n\n",
+        "\r",
+        "\n--b\n",
+        "\n--b--",
+        "\nTo:",
+        "\nDate:",
+        "\\",
+        ">",
+        ")",
+        "@",
+        ":",
+        "*0*=",
+        "?=",
+        "QQ",
+        "\nContent-Type: multipart/mixed; boundary=b\n",
+        "\nContent-Type: text/html; name",
+        "\nbegin 1\n",
+        "\nContent-Transfer-Encoding: base64\n",
+        "\nContent-Transfer-Encoding: quoted-printable\n",
+        "\nContent-Transfer-Encoding: uuencode\n",
+    ];
+    for seed in 0..1500 {
+        let raw = format!("Subject: {}", Dice(seed).text(&pieces, 40));
+        let mail = Mail::parse(raw.as_bytes()).unwrap();
+        let _ = (mail.headers().addresses("to"), mail.headers().date("date"), mail.body(Role::Plain));
+        assert!(mail.headers().iter().all(|(_, value)| !value.contains(['\r', '\n'])), "seed {seed}");
+        for part in mail.parts() {
+            let mut base64 = String::new();
+            part.write_base64(&mut base64);
+            assert_eq!(BASE64_STANDARD.decode(base64).unwrap(), *part.bytes(), "seed {seed}");
+        }
+    }
+}

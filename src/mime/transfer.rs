@@ -26,9 +26,9 @@ pub fn decode_base64(encoded: &[u8]) -> (Vec<u8>, &[u8]) {
     let (mut read, mut padded, mut after_blank) = (0, false, false);
     for whole_line in lines(encoded) {
         let line = whole_line.trim_ascii();
-        let clean = are_digits(without_padding(line));
         let is_rule = line.starts_with(b"--") || line.starts_with(b"__");
-        if is_rule || (padded && !clean) || (after_blank && line.contains(&b' ')) {
+        let is_prose = || line.contains(&b' ') || (padded && !line.ends_with(b"=") && !line.len().is_multiple_of(4));
+        if is_rule || ((padded || after_blank) && is_prose()) {
             break;
         }
         read += whole_line.len();
@@ -37,7 +37,7 @@ pub fn decode_base64(encoded: &[u8]) -> (Vec<u8>, &[u8]) {
             continue;
         }
         padded = line.ends_with(b"=");
-        if clean && !padded && digits.is_empty() && line.len().is_multiple_of(4) {
+        if digits.is_empty() && line.len().is_multiple_of(4) && are_digits(line) {
             decode_digits(line, &mut decoded);
             continue;
         }
@@ -195,10 +195,6 @@ fn decode_digits(digits: &[u8], out: &mut Vec<u8>) {
 fn is_flawless_base64(text: &[u8]) -> bool {
     let (most, last_group) = text.split_at(text.len().saturating_sub(4));
     text.len().is_multiple_of(4) && are_digits(most) && BASE64_STANDARD.decode(last_group).is_ok()
-}
-
-fn without_padding(line: &[u8]) -> &[u8] {
-    &line[..line.iter().rposition(|&byte| byte != b'=').map_or(0, |last| last + 1)]
 }
 
 fn are_digits(text: &[u8]) -> bool {
