@@ -9,6 +9,8 @@ pub mod transform;
 
 pub mod config;
 
+pub mod schedule;
+
 pub mod mail;
 
 pub mod mime;

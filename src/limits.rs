@@ -143,8 +143,16 @@ pub const GATEWAY_FREE_ANSWERS: usize = 40;
 
 // Configuration
 
-/// The configuration file.
+/// The configuration file, and each file that it names.
 pub const CONFIG_BYTES: usize = 16 * MIB;
+/// Any duration in the configuration.
+pub const LONGEST_DURATION: Duration = Duration::from_secs(3650 * 24 * 3600);
+/// Consumers of one outbound bridge. Each is a thread with its own connections.
+pub const CONSUMERS: usize = 256;
+/// How many days ahead a schedule's next run is looked for. Leap days can be eight years apart.
+pub const SCHEDULE_DAYS: usize = 3000;
+/// Overlapping runs that are followed to find their end. Past that, the end is reported as not in sight.
+pub const SCHEDULE_JOINED_RUNS: usize = 100_000;
 
 // Daemon
 
