@@ -1,7 +1,54 @@
 //! XML in, validated settings out. Nothing else knows an attribute's name.
+//!
+//! No fault or warning quotes a value that could hold a secret: its line and column point there instead.
 
+mod account;
+mod broker;
+mod describe;
+mod element;
 #[cfg(feature = "gateway")]
 pub mod gateway;
+mod inbound;
+mod javamail;
+mod outbound;
+mod references;
+mod scheduler;
 mod settings;
+mod source;
+mod swiftlet;
+mod transformer;
+mod url;
+mod values;
+
+use std::path::Path;
 
 pub use settings::*;
+pub use source::Fault;
+pub use url::{Url, parse_url};
+pub use values::parse_duration;
+
+use source::Source;
+
+/// The names of the transformers that a program has registered through the library.
+#[derive(Clone, Debug, Default)]
+pub struct Registered {
+    pub inbound: Vec<String>,
+    pub outbound: Vec<String>,
+}
+
+/// Reads a configuration file, or lists all of its faults in the order of the file.
+pub fn load(path: &Path, registered: &Registered) -> Result<Config, Vec<Fault>> {
+    let bytes = references::read_file(path);
+    let bytes =
+        bytes.map_err(|error| vec![Fault::new(path, None, format!("cannot read the configuration: {error}"))])?;
+    parse(&bytes, path, registered)
+}
+
+/// As [`load`], for the content of the file at `path`.
+pub fn parse(bytes: &[u8], path: &Path, registered: &Registered) -> Result<Config, Vec<Fault>> {
+    let source = Source::decode(bytes, path).map_err(|fault| vec![fault])?;
+    let document = source.parse().map_err(|fault| vec![fault])?;
+    let config = swiftlet::read(&source, document.root_element(), registered);
+    let warnings = source.verdict()?;
+    Ok(Config { warnings, ..config })
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::broker::{BrokerOptions, Destination};
 use crate::mail::{Disposal, MailboxOptions, SmtpOptions};
+use crate::schedule::Timetable;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -20,6 +21,8 @@ pub struct Config {
 pub struct Bridge {
     pub name: String,
     pub enabled: bool,
+    /// Its enabled schedules.
+    pub timetable: Timetable,
     pub role: Role,
 }
 
@@ -78,8 +81,9 @@ pub struct Outbound {
     pub error_queue: Destination,
     pub retry_interval: Duration,
     pub max_rate: Option<Rate>,
-    /// A recipient's whole, lower-cased address must match.
+    /// Anchored, so that it matches only a whole address.
     pub allowed_recipients: Option<Pattern>,
+    /// A bare address; empty for the null sender.
     pub envelope_sender: Option<String>,
     /// The From of a mail that neither its message nor a default header gives one.
     pub fallback_from: Option<String>,

@@ -1,0 +1,91 @@
+//! A bridge in one plain sentence, with no secret in it.
+
+use std::time::Duration;
+
+use super::transformer::BUILT_IN;
+use super::{Bridge, Inbound, Intake, Outbound, Role, Transformer, url};
+use crate::mail::{Account, Disposal};
+use crate::net::Tls;
+
+impl Bridge {
+    /// What the bridge does, beginning with its full name.
+    pub fn describe(&self) -> String {
+        let state = match (self.timetable.is_empty(), self.enabled) {
+            (false, _) => " (scheduled)",
+            (true, false) => " (disabled)",
+            (true, true) => "",
+        };
+        let job = match &self.role {
+            Role::Inbound(settings) => inbound(settings),
+            Role::Outbound(settings) => outbound(settings),
+        };
+        format!("{}{state} {job}.", self.full_name())
+    }
+}
+
+fn inbound(inbound: &Inbound) -> String {
+    let filters = match inbound.filters.len() {
+        0 => String::new(),
+        1 => "1 filter and ".into(),
+        count => format!("{count} filters and "),
+    };
+    let fate = match &inbound.intake.after_delivery {
+        Disposal::Delete => "deletes it".into(),
+        Disposal::Keep | Disposal::Flag => "leaves it in the mailbox".into(),
+        Disposal::Move(folder) => format!("moves it to {folder}"),
+    };
+    let transformer = transformer(&inbound.transformer);
+    format!(
+        "{}, sends each through {filters}{transformer} to {}, and then {fate}",
+        intake(&inbound.intake),
+        inbound.target
+    )
+}
+
+pub(super) fn intake(intake: &Intake) -> String {
+    let amount = intake
+        .max_mails
+        .map_or("all mail".into(), |cap| format!("up to {cap} mail{}", if cap == 1 { "" } else { "s" }));
+    format!(
+        "takes {amount} every {} from {} {}",
+        span(intake.interval),
+        intake.mailbox,
+        security(&intake.mailbox.account)
+    )
+}
+
+fn outbound(outbound: &Outbound) -> String {
+    let selector = outbound.selector.as_ref().map(|selector| format!(" where {selector}")).unwrap_or_default();
+    let rate =
+        outbound.max_rate.map(|rate| format!(", at most {} in {}", rate.mails, span(rate.per))).unwrap_or_default();
+    let (transformer, security) = (transformer(&outbound.transformer), security(&outbound.smtp.account));
+    format!(
+        "mails each message of {}{selector} through {transformer} and {} {security}{rate}",
+        outbound.source, outbound.smtp
+    )
+}
+
+pub(super) fn security(account: &Account) -> &'static str {
+    match account.endpoint.tls {
+        Tls::None => "in clear text",
+        Tls::StartTls => "with STARTTLS",
+        Tls::Implicit => "with TLS",
+    }
+}
+
+/// Arguments, and all of a URL but its host, may hold a key.
+fn transformer(transformer: &Transformer) -> String {
+    match transformer {
+        Transformer::Exec(words) => format!("the program {}", words.first().map_or("", String::as_str)),
+        Transformer::Http { url, .. } => format!("the web service at {}", url::web_host(url).unwrap_or_default().0),
+        Transformer::Registered(name) => name.clone(),
+        other => BUILT_IN.iter().find(|(_, known)| known == other).map_or("", |(name, _)| name).to_owned(),
+    }
+}
+
+fn span(duration: Duration) -> String {
+    let millis = duration.as_millis();
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s")];
+    let (size, unit) = units.into_iter().find(|(size, _)| millis.is_multiple_of(*size)).unwrap_or((1, "ms"));
+    format!("{} {unit}", millis / size)
+}

@@ -1,0 +1,151 @@
+//! The `<inbound-bridge>` element.
+
+use std::time::Duration;
+
+use super::element::{Element, Setting};
+use super::javamail::Properties;
+use super::values;
+use super::{Filter, Inbound, InboundPolicy, Intake, LedgerQueue, MultipartFormat, Test, account, transformer};
+use crate::broker::Destination;
+use crate::limits;
+use crate::mail::{Disposal, MailboxOptions, Protocol};
+
+/// SwiftMQ's default sender of notices, in a domain that is somebody else's.
+const PLACEHOLDER_SENDER: &str = "noreply@domain.com";
+
+pub(super) fn read(bridge: &Element, registered: &[String]) -> Inbound {
+    let definition = bridge.child("mail-filter-definition");
+    let reject_queue = definition.get("mail-filter-reject-queue");
+    let notice_queue = definition.get("mail-filter-notice-queue");
+    let notice_from = definition.get("mail-filter-reject-from-address");
+    let inbound = Inbound {
+        intake: intake(bridge, &Properties::read(bridge), Duration::from_secs(600), Some(10)),
+        maillog: bridge.get("maillog-enabled").flag(false),
+        target: destination(&bridge.get("target-type"), &bridge.get("target-name")),
+        persistent: bridge.get("target-message-deliverymode").choice([("persistent", true), ("non-persistent", false)]),
+        priority: bridge.get("target-message-priority").read(values::number(0..=9)).unwrap_or(4),
+        time_to_live: bridge.get("target-message-ttl").read(values::parse_duration).filter(|ttl| !ttl.is_zero()),
+        transformer: transformer::read(bridge, "inbound", registered),
+        multipart_format: bridge
+            .get("multipart-format")
+            .choice([("json", MultipartFormat::Json), ("jms-object", MultipartFormat::JmsObject)]),
+        translations: transformer::translations(
+            bridge,
+            "property-translations",
+            "property-translation",
+            values::property_name,
+        ),
+        default_properties: bridge.properties("default-properties", "default-property"),
+        max_mail_age: bridge.get("max-mail-age").read(values::optional_duration).flatten(),
+        filters: definition.list("mail-filters", "mail-filter").into_iter().map(filter).collect(),
+        reject_queue: Some(queue(&reject_queue, "mail-filter-reject-queue")).filter(|queue| queue.name() != "none"),
+        notice_queue: queue(&notice_queue, "mail-filter-notices"),
+        notice_from: notice_from.read(values::address).unwrap_or(PLACEHOLDER_SENDER.into()),
+    };
+    if inbound.reject_queue.as_ref() == Some(&inbound.target) {
+        reject_queue.refuse("is the bridge's target, so rejected mail would be delivered");
+    }
+    if inbound.filters.iter().any(|filter| filter.return_to_sender) {
+        if inbound.notice_from == PLACEHOLDER_SENDER {
+            notice_from.fault(format!(
+                "must be an address of yours, not {PLACEHOLDER_SENDER}, as a filter has return-to-sender"
+            ));
+        }
+        if inbound.notice_queue == inbound.target || inbound.reject_queue.as_ref() == Some(&inbound.notice_queue) {
+            notice_queue.fault("must differ from the target and the reject queue, as all that is on it gets mailed");
+        }
+    }
+    inbound
+}
+
+/// How mail is taken from a mailbox, with these defaults for the interval and the cap.
+pub(super) fn intake(
+    element: &Element,
+    properties: &Properties,
+    interval: Duration,
+    max_mails: Option<usize>,
+) -> Intake {
+    let mailbox = account::mailbox(element, properties);
+    Intake {
+        interval: element.get("retrieveinterval").read(values::interval).unwrap_or(interval),
+        max_mails: element.get("retrieve-max-messages").read(values::limit).unwrap_or(max_mails),
+        max_size: max_size(&element.get("transformer-max-message-size")),
+        after_delivery: after_delivery(&element.get("after-delivery"), &element.get("move-to"), &mailbox),
+        error_policy: element
+            .get("error-policy")
+            .choice([("flag", InboundPolicy::Flag), ("delete", InboundPolicy::Delete)]),
+        ledger: match element.get("ledger-queue").read(values::name) {
+            None => LedgerQueue::Derived,
+            Some(name) if name == "none" => LedgerQueue::None,
+            Some(name) => LedgerQueue::Named(name),
+        },
+        respect_flow_control: element.get("target-respect-flowcontrol").flag(true),
+        mailbox,
+    }
+}
+
+pub(super) fn destination(kind: &Setting, name: &Setting) -> Destination {
+    let name = name.need(values::name).unwrap_or_default();
+    kind.choice([("queue", Destination::Queue(name.clone())), ("topic", Destination::Topic(name))])
+}
+
+pub(super) fn queue(name: &Setting, default: &str) -> Destination {
+    Destination::Queue(name.read(values::name).unwrap_or(default.into()))
+}
+
+fn max_size(setting: &Setting) -> usize {
+    let bytes = setting.read(values::limit).unwrap_or(Some(1024)).map(|kilobytes| kilobytes.saturating_mul(1024));
+    if bytes.is_some_and(|bytes| bytes > limits::MAIL_BYTES) {
+        setting.warn(format!("is above the limit of {} KB, which applies instead", limits::MAIL_BYTES / 1024));
+    }
+    bytes.unwrap_or(usize::MAX).min(limits::MAIL_BYTES)
+}
+
+fn after_delivery(action: &Setting, move_to: &Setting, mailbox: &MailboxOptions) -> Disposal {
+    let folder = move_to.read(values::name).unwrap_or_default();
+    let disposal =
+        action.choice([("delete", Disposal::Delete), ("keep", Disposal::Keep), ("move", Disposal::Move(folder))]);
+    let is_inbox = |folder: &str| folder.eq_ignore_ascii_case(super::url::INBOX);
+    match &disposal {
+        Disposal::Move(_) if mailbox.protocol == Protocol::Pop3 => {
+            action.fault("cannot be move on POP3, which has no folders")
+        }
+        Disposal::Move(_) if !move_to.is_given() => action.fault(format!("is move, which needs {}", move_to.name)),
+        Disposal::Move(folder) if *folder == mailbox.folder || (is_inbox(folder) && is_inbox(&mailbox.folder)) => {
+            move_to.fault("is the folder that the bridge reads");
+        }
+        Disposal::Move(_) => {}
+        _ => move_to.refuse(format!("needs {}=\"move\"", action.name)),
+    }
+    disposal
+}
+
+fn filter((name, filter): (String, Element)) -> Filter {
+    type Reader = fn(&Element) -> Option<Test>;
+    let readers: [(&str, Reader); 4] = [
+        ("header", |property| {
+            let (name, pattern) =
+                (property.get("name").read(values::header_name), property.value().need(values::pattern));
+            Some(Test::Header { name: name?, pattern: pattern? })
+        }),
+        ("body", |property| property.value().need(values::pattern).map(Test::Body)),
+        ("attachment", |property| property.value().need(values::pattern).map(Test::AttachmentType)),
+        ("size", |property| {
+            let kilobytes = property.value().need(values::number(0..=u32::MAX))?;
+            Some(Test::LargerThan { bytes: (kilobytes as usize).saturating_mul(1024) })
+        }),
+    ];
+    let reader = filter.get("filter-type").need(|kind| values::one_of(kind, &readers));
+    let reader = reader.unwrap_or(|property| property.value().read(|_| Ok(None)).flatten());
+    let properties = filter.list("filter-properties", "filter-property");
+    if properties.is_empty() {
+        filter.fault(format!("the filter \"{name}\" has no <filter-property>, so it would match every mail"));
+    }
+    Filter {
+        name,
+        tests: properties.values().filter_map(reader).collect(),
+        reject_on_match: filter.get("reject-on-match").flag(true),
+        return_to_sender: filter.get("return-to-sender").flag(false),
+        rejection_message: filter.get("rejection-message").read(values::text),
+    }
+}

@@ -1,0 +1,103 @@
+//! The `<outbound-bridge>` element.
+
+use std::time::Duration;
+
+use encoding_rs::Encoding;
+
+use super::element::Element;
+use super::inbound::{destination, queue};
+use super::javamail::Properties;
+use super::values::{self, Parsed};
+use super::{Outbound, OutboundPolicy, Rate, Response, account, transformer};
+use crate::broker::Destination;
+use crate::limits;
+use crate::mime::Address;
+use crate::schedule::parse_span;
+
+const POLICIES: [(&str, OutboundPolicy); 3] =
+    [("error_queue", OutboundPolicy::ErrorQueue), ("delete", OutboundPolicy::Delete), ("retry", OutboundPolicy::Retry)];
+
+pub(super) fn read(bridge: &Element, registered: &[String]) -> Outbound {
+    let properties = Properties::read(bridge);
+    let (smtp, session) = account::smtp(bridge, &properties);
+    let (consumers, error_queue) = (bridge.get("number-of-consumers"), bridge.get("error-queue"));
+    let outbound = Outbound {
+        smtp,
+        maillog: bridge.get("maillog-enabled").flag(false),
+        source: destination(&bridge.get("source-type"), &bridge.get("source-name")),
+        selector: bridge.get("selector").read(values::line),
+        consumers: consumers.read(values::number(1..=limits::CONSUMERS)).unwrap_or(1),
+        durable: bridge.get("durable").flag(true),
+        error_policy: bridge.get("error-policy").choice(POLICIES),
+        error_queue: queue(&error_queue, "javamail-outbound-error"),
+        retry_interval: bridge.get("retryinterval").read(values::interval).unwrap_or(Duration::from_secs(60)),
+        max_rate: bridge.get("max-rate").read(rate),
+        allowed_recipients: bridge.get("allowed-recipients").read(|text| values::whole_pattern(text, true)),
+        envelope_sender: session.get("from").read(envelope_sender),
+        fallback_from: session.general("from").read(values::address),
+        transformer: transformer::read(bridge, "outbound", registered),
+        multipart_text_as_html: bridge.get("send-multipart-text-as-html").flag(false),
+        content_type: bridge.get("inbound-content-type").read(content_type),
+        encoding: bridge.get("inbound-encoding").read(encoding),
+        translations: transformer::translations(bridge, "header-translations", "header-translation", values::name),
+        default_headers: bridge.list("default-headers", "default-header").values().map(default_header).collect(),
+        response: response(&bridge.child("response")),
+    };
+    if outbound.consumers > 1 && matches!(outbound.source, Destination::Topic(_)) {
+        consumers.fault("must be 1 on a topic, where each consumer would mail every message");
+    }
+    if outbound.source == outbound.error_queue {
+        error_queue.fault("is the bridge's source, so a failed message would go round for ever; name another queue");
+    }
+    outbound
+}
+
+fn default_header(item: &Element) -> (String, String) {
+    let name = item.get("name").read(values::header_name).unwrap_or_default();
+    let value = item.value().read(|text| match values::line(text)? {
+        line if Address::is_header(&name) && line != "<>" && Address::parse_valid(&name, &line).is_err() => {
+            Err("must be mail addresses, with commas between them".into())
+        }
+        line => Ok(line),
+    });
+    (name, value.unwrap_or_default())
+}
+
+fn response(response: &Element) -> Response {
+    Response {
+        ignore_reply_to: response.get("ignore-reply-to").flag(false),
+        body: response.get("body").read(values::text),
+        properties: response.properties("properties", "property"),
+        priority: response.get("priority").read(values::number(0..=9)),
+        persistent: response.get("persistent").flag(false),
+    }
+}
+
+/// Parses `30/m` or `100/10m`.
+fn rate(text: &str) -> Parsed<Rate> {
+    let rate = text.split_once('/').and_then(|(mails, per)| {
+        let count = if per.contains(|c: char| c.is_ascii_digit()) { "" } else { "1" };
+        let per = parse_span(&format!("{count}{per}")).ok();
+        Some(Rate { mails: values::number(1..=u32::MAX)(mails).ok()?, per: per.filter(|per| !per.is_zero())? })
+    });
+    rate.ok_or_else(|| "must be a number of mails per s, m, h or d, such as 30/m or 100/10m".into())
+}
+
+/// A bare address, or nothing for `<>`.
+fn envelope_sender(text: &str) -> Parsed<String> {
+    if text.trim() == "<>" {
+        return Ok(String::new());
+    }
+    Ok(Address::parse_list(&values::address(text)?).into_iter().map(|sender| sender.address).collect())
+}
+
+fn content_type(text: &str) -> Parsed<String> {
+    Some(values::name(text)?)
+        .filter(|name| name.contains('/'))
+        .ok_or_else(|| "must be a MIME type, such as text/html".into())
+}
+
+fn encoding(label: &str) -> Parsed<&'static Encoding> {
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .ok_or_else(|| "must be a charset, such as UTF-8 or ISO-8859-1".into())
+}

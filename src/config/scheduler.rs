@@ -1,0 +1,185 @@
+//! The `sys$scheduler` swiftlet. Other swiftlets' jobs, and calendars that only they use, are left alone.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::civil::{Date, Weekday};
+use jiff::tz::TimeZone;
+
+use super::Bridge;
+use super::element::{Element, List, Setting};
+use super::values::{self, Parsed};
+use crate::schedule::{Calendar, Kind, Length, Schedule, parse_span};
+
+const MONTHS: [&str; 12] = [
+    "January",
+    "February",
+    "March",
+    "April",
+    "May",
+    "June",
+    "July",
+    "August",
+    "September",
+    "October",
+    "November",
+    "December",
+];
+
+/// What `date-from="now"` means to a run without an end. It is fixed once, so that a reload ends no such run.
+static FIRST_LOADED: LazyLock<Date> = LazyLock::new(|| TimeZone::system().to_datetime(Timestamp::now()).date());
+
+/// Gives each bridge its enabled schedules.
+pub(super) fn read(swiftlet: &Element, bridges: &mut [Bridge]) {
+    // SwiftMQ's run-time figures.
+    swiftlet.has("usage");
+    let mut bridges: HashMap<_, _> = bridges.iter_mut().map(|bridge| (bridge.full_name(), bridge)).collect();
+    let calendars = swiftlet.list("calendars", "calendar");
+    let mut used = BTreeSet::new();
+    for element in swiftlet.list("schedules", "schedule").values() {
+        if !element.get("job-group").need(values::name).is_some_and(|group| group.eq_ignore_ascii_case("JavaMail")) {
+            element.leave_alone();
+            continue;
+        }
+        let enabled = element.get("enabled").flag(false);
+        let stack = calendar_stack(element.get("calendar"), &calendars, &mut used);
+        let schedule = schedule(element, stack);
+        let Some((name, setting)) = bridge_name(element) else { continue };
+        match bridges.get_mut(&name) {
+            Some(bridge) => bridge.timetable.schedules.extend(enabled.then_some(schedule)),
+            None if enabled => setting.fault(format!("names {name}, but there is no such bridge")),
+            None => setting.warn(format!("names {name}, but there is no such bridge")),
+        }
+    }
+    calendars.iter().filter(|(name, _)| !used.contains(*name)).for_each(|(_, calendar)| calendar.leave_alone());
+}
+
+/// The full name of the bridge that a schedule is for, and the parameter that gives it.
+fn bridge_name<'a>(schedule: &Element<'a>) -> Option<(String, Setting<'a>)> {
+    let jobs = [("Inbound Bridge", "inbound"), ("Outbound Bridge", "outbound")];
+    let direction = schedule.get("job-name").need(|name| values::one_of(name, &jobs));
+    let mut parameter = schedule.absent("the parameter \"Bridge Name\"");
+    for (name, item) in schedule.list("parameters", "parameter") {
+        match item.value() {
+            value if name.eq_ignore_ascii_case("Bridge Name") => parameter = value,
+            value => value.fault("is not a parameter of this job, which has only \"Bridge Name\""),
+        }
+    }
+    let name = parameter.need(values::name)?;
+    Some((format!("{}/{name}", direction?), parameter))
+}
+
+fn schedule(element: &Element, calendars: Vec<Calendar>) -> Schedule {
+    // Openings and closings are always logged.
+    element.get("logging-enabled").flag(false);
+    let (expression, runtime, to) =
+        (element.get("time-expression"), element.get("max-runtime"), element.get("date-to"));
+    let limit = runtime.read(max_runtime).flatten();
+    if limit.is_none() && expression.read(values::text).is_some_and(|text| text.to_ascii_lowercase().contains("stop")) {
+        expression.warn(format!("only starts the bridge: without {}, it stays on after the stop time", runtime.name));
+    }
+    let schedule = Schedule {
+        times: expression.need(str::parse).unwrap_or_default(),
+        length: limit.map_or_else(|| Length::Endless { since: *FIRST_LOADED }, Length::Limited),
+        from: element.get("date-from").read(|text| date_or(text, "now")).flatten(),
+        to: to.read(|text| date_or(text, "forever")).flatten(),
+        calendars,
+    };
+    check_order(schedule.from.zip(schedule.to), &to);
+    schedule
+}
+
+/// The calendar that a setting names, and its bases before it.
+fn calendar_stack<'a>(mut link: Setting<'a>, calendars: &List<'a>, used: &mut BTreeSet<String>) -> Vec<Calendar> {
+    let (mut stack, mut seen) = (Vec::new(), BTreeSet::new());
+    while let Some(name) = link.read(values::name) {
+        let Some(element) = calendars.get(&name) else {
+            link.fault(format!("names \"{name}\", but there is no such calendar"));
+            break;
+        };
+        if !seen.insert(name.clone()) {
+            link.fault(format!("makes \"{name}\" a base of itself"));
+            break;
+        }
+        stack.push(calendar(element));
+        link = element.get("base-calendar");
+    }
+    used.append(&mut seen);
+    stack.reverse();
+    stack
+}
+
+fn calendar(element: &Element) -> Calendar {
+    let (week, month) = (element.child("weekdays"), element.child("monthdays"));
+    let ticked = |days: &Element, count: i8| -> Vec<i8> {
+        (1..=count).filter(|day| days.get(&format!("day-{day:02}")).flag(false)).collect()
+    };
+    let weekdays = ticked(&week, 7).into_iter().flat_map(Weekday::from_sunday_one_offset).collect();
+    let annual_days = element.list("annualdays", "annualday").values().filter_map(annual_day).collect();
+    let ranges = element.list("date-ranges", "date-range").values().filter_map(date_range).collect();
+    let month_days = element.get("enable-monthdays");
+    let last = switched(&element.get("enable-monthdays-last"), month.get("last").flag(false));
+    Calendar {
+        kind: element.get("type").choice([("exclude", Kind::Exclude), ("include", Kind::Include)]),
+        weekdays: switched(&element.get("enable-weekdays"), weekdays),
+        month_days: switched(&month_days, ticked(&month, 31)),
+        last_of_month: switched(&month_days, last),
+        annual_days: switched(&element.get("enable-annualdays"), annual_days),
+        ranges: switched(&element.get("enable-dateranges"), ranges),
+    }
+}
+
+/// Days count only where their switch is on.
+fn switched<T: Default + PartialEq>(switch: &Setting, days: T) -> T {
+    if switch.flag(false) {
+        return days;
+    }
+    if days != T::default() && !switch.is_given() {
+        switch.warn("is not true, so the days listed for it do not count");
+    }
+    T::default()
+}
+
+fn annual_day(element: &Element) -> Option<(i8, i8)> {
+    let months: Vec<_> = MONTHS.into_iter().zip(1..).collect();
+    let month = element.get("month").need(|name| values::one_of(name, &months));
+    let longest = month.and_then(|month| Date::new(2000, month, 1).ok()).map_or(31, Date::days_in_month);
+    month.zip(element.get("day").need(values::number(1..=longest)))
+}
+
+fn date_range(element: &Element) -> Option<(Date, Date)> {
+    let to = element.get("to");
+    let range = element.get("from").need(date).zip(to.need(date));
+    check_order(range, &to);
+    range
+}
+
+fn check_order(range: Option<(Date, Date)>, end: &Setting) {
+    if let Some((from, _)) = range.filter(|(from, to)| from > to) {
+        end.fault(format!("is before the first day, {from}"));
+    }
+}
+
+fn date_or(text: &str, word: &str) -> Parsed<Option<Date>> {
+    if text.trim().eq_ignore_ascii_case(word) {
+        return Ok(None);
+    }
+    date(text).map(Some).map_err(|complaint| format!("{complaint}, or \"{word}\""))
+}
+
+fn date(text: &str) -> Parsed<Date> {
+    let date = Some(text.trim()).filter(|text| text.len() == "yyyy-MM-dd".len()).and_then(|text| text.parse().ok());
+    date.ok_or_else(|| "must be a date that exists, written yyyy-MM-dd".into())
+}
+
+/// As in SwiftMQ, zero and below mean no limit. A bare number is refused, since nobody means milliseconds here.
+fn max_runtime(text: &str) -> Parsed<Option<Duration>> {
+    match text.trim() {
+        "" | "0" | "-1" => Ok(None),
+        text => {
+            Ok(Some(parse_span(text.trim_start_matches('-'))?).filter(|span| !span.is_zero() && !text.starts_with('-')))
+        }
+    }
+}

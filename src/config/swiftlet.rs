@@ -1,0 +1,126 @@
+//! Finds our swiftlet, reads it, and checks its bridges against each other.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use roxmltree::Node;
+
+use super::element::{Element, List};
+use super::source::Source;
+use super::{Bridge, Config, LedgerQueue, Registered, Role, broker, inbound, outbound, scheduler, values};
+use crate::broker::Destination;
+use crate::mail::Disposal;
+use crate::schedule::Timetable;
+
+const OURS: &str = "xt$javamail";
+const SCHEDULER: &str = "sys$scheduler";
+
+pub(super) fn read<'a>(source: &'a Source, root: Node<'a, 'a>, registered: &Registered) -> Config {
+    let swiftlet = find(source, root, OURS);
+    if !swiftlet.exists() {
+        source.fault(
+            root.range().start,
+            format!("expected <swiftlet name=\"{OURS}\">, alone or directly inside <router>"),
+        );
+    } else if let Some(stray) =
+        root.children().find(|child| child.has_tag_name("broker") && !root.has_tag_name("swiftlet"))
+    {
+        source.fault(stray.range().start, format!("<broker> belongs inside <swiftlet name=\"{OURS}\">"));
+    }
+    // SwiftMQ's run-time figures.
+    swiftlet.has("usage");
+
+    let wrapper = swiftlet.child("bridges");
+    let (mut elements, mut bridges) = (Vec::new(), Vec::new());
+    let mut read_list = |list: &str, item: &str, role: &dyn Fn(&Element) -> Role| {
+        let mut items = List::new();
+        [&swiftlet, &wrapper].iter().for_each(|parent| parent.extend(&mut items, list, item));
+        for (name, element) in items {
+            let enabled = element.get("enabled").flag(false);
+            bridges.push(Bridge { name, enabled, timetable: Timetable::default(), role: role(&element) });
+            elements.push(element);
+        }
+    };
+    read_list("inbound-bridges", "inbound-bridge", &|item| {
+        Role::Inbound(inbound::read(item, &registered.inbound).into())
+    });
+    read_list("outbound-bridges", "outbound-bridge", &|item| {
+        Role::Outbound(outbound::read(item, &registered.outbound).into())
+    });
+    scheduler::read(&find(source, root, SCHEDULER), &mut bridges);
+    check_sharing(&bridges, &elements);
+
+    let (interval, topic) = (swiftlet.get("collect-interval"), swiftlet.get("status-topic"));
+    let collect_interval = interval.read(values::optional_duration);
+    if collect_interval == Some(None) {
+        topic.refuse(format!("needs a {} above 0", interval.name));
+    }
+    Config {
+        broker: broker::read(&swiftlet.child("broker")),
+        collect_interval: collect_interval.flatten().unwrap_or(Duration::from_secs(10)),
+        status_topic: topic.read(values::name).map(Destination::Topic),
+        bridges,
+        warnings: Vec::new(),
+    }
+}
+
+/// The swiftlet of this name, which is the root or a child of it.
+fn find<'a>(source: &'a Source, root: Node<'a, 'a>, name: &str) -> Element<'a> {
+    let mut found = None;
+    for node in root.children().chain([root]).filter(|node| node.has_tag_name("swiftlet")) {
+        let element = Element::new(source, Some(node));
+        match element.get("name").read(values::name).unwrap_or_default() {
+            other if other == name && found.is_none() => {
+                found = Some(element);
+                continue;
+            }
+            other if other == name => element.fault(format!("the swiftlet {name} is given twice")),
+            other if values::edits(&other, name) <= 2 => {
+                element.warn(format!("the swiftlet {other} is not read; {name} would be"))
+            }
+            _ => {}
+        }
+        element.leave_alone();
+    }
+    found.unwrap_or_else(|| Element::new(source, None))
+}
+
+/// Finds the inbound bridges that would get in each other's way.
+fn check_sharing(bridges: &[Bridge], elements: &[Element]) {
+    let (mut ledgers, mut mailboxes) = (HashMap::new(), HashMap::new());
+    for (bridge, element) in bridges.iter().zip(elements) {
+        let Role::Inbound(inbound) = &bridge.role else { continue };
+        let intake = &inbound.intake;
+        if let LedgerQueue::Named(name) = &intake.ledger {
+            let setting = element.get("ledger-queue");
+            if bridges.iter().flat_map(queues).any(|queue| matches!(queue, Destination::Queue(queue) if queue == name))
+            {
+                setting.fault("names a queue that also carries messages; a ledger needs one of its own");
+            }
+            if let Some(other) =
+                (bridge.enabled || !bridge.timetable.is_empty()).then(|| ledgers.insert(name, &bridge.name)).flatten()
+            {
+                setting.fault(format!("is also the ledger of \"{other}\"; each bridge needs its own"));
+            }
+        }
+        let keeps = intake.after_delivery == Disposal::Keep;
+        if let Some((other, other_keeps)) =
+            bridge.enabled.then(|| mailboxes.insert(intake.mailbox.to_string(), (&bridge.name, keeps))).flatten()
+            && !(keeps && other_keeps)
+        {
+            element.warn(format!(
+                "\"{}\" reads the same mailbox as \"{other}\", so a mail may reach either or both",
+                bridge.name
+            ));
+        }
+    }
+}
+
+fn queues(bridge: &Bridge) -> Vec<&Destination> {
+    match &bridge.role {
+        Role::Inbound(inbound) => {
+            [&inbound.target, &inbound.notice_queue].into_iter().chain(&inbound.reject_queue).collect()
+        }
+        Role::Outbound(outbound) => vec![&outbound.source, &outbound.error_queue],
+    }
+}

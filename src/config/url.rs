@@ -1,0 +1,213 @@
+//! URLs of mail servers and brokers, and when TLS begins.
+
+use std::net::Ipv6Addr;
+use std::path::Path;
+
+use percent_encoding::percent_decode_str;
+
+use super::values::{self, Parsed};
+use super::{broker, references};
+use crate::broker::BrokerOptions;
+use crate::mail::{Account, Credential, Login, MailboxOptions, Protocol, SmtpOptions};
+use crate::net::{Endpoint, Secret, Timeouts, Tls, Trust};
+
+/// What a URL on the command line stands for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Url {
+    Broker(BrokerOptions),
+    Smtp(SmtpOptions),
+    Mailbox(MailboxOptions),
+}
+
+/// Parses a URL as the configuration would, with these values for `tls` and `ca-file`.
+pub fn parse_url(text: &str, tls: Option<&str>, ca_file: Option<&Path>) -> Result<Url, String> {
+    let about = |subject: &'static str| move |complaint: String| format!("{subject} {complaint}");
+    let wish = tls.map(|tls| values::one_of(tls, &TLS_MODES)).transpose().map_err(about("tls"))?.flatten();
+    let ca_pem = ca_file.map(references::read_pem).transpose().map_err(about("ca-file"))?;
+    let trust = Trust { ca_pem, identity: None };
+    let text = references::expand(text, Path::new(""), escape).map_err(about("the URL"))?;
+    if text.trim_start().to_ascii_lowercase().starts_with("stomp") {
+        let locations = Location::parse_brokers(&text).map_err(about("the URL"))?;
+        return broker::options(&locations, wish, &trust).map(Url::Broker).map_err(about("tls"));
+    }
+    let location = Location::parse(&text, &[MAILBOXES, RELAYS, &BROKERS[..2]].concat()).map_err(about("the URL"))?;
+    let endpoint = location.endpoint(wish, trust).map_err(about("tls"))?;
+    let login =
+        location.user.zip(location.password).map(|(user, password)| login(user, Credential::Password(password)));
+    let account = Account { endpoint, login, debug: false };
+    Ok(match location.scheme.mailbox {
+        Some(protocol) => Url::Mailbox(MailboxOptions {
+            protocol,
+            account,
+            folder: location.path.unwrap_or(INBOX.into()),
+            idle: false,
+        }),
+        None => Url::Smtp(SmtpOptions {
+            account,
+            hello_name: None,
+            ehlo: true,
+            reuse: true,
+            dsn_notify: None,
+            dsn_return: None,
+        }),
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Scheme {
+    pub name: &'static str,
+    pub port: u16,
+    /// TLS from the first byte.
+    pub secure: bool,
+    pub mailbox: Option<Protocol>,
+}
+
+pub(super) const MAILBOXES: &[Scheme] = &[
+    Scheme { name: "pop3", port: 110, secure: false, mailbox: Some(Protocol::Pop3) },
+    Scheme { name: "pop3s", port: 995, secure: true, mailbox: Some(Protocol::Pop3) },
+    Scheme { name: "imap", port: 143, secure: false, mailbox: Some(Protocol::Imap) },
+    Scheme { name: "imaps", port: 993, secure: true, mailbox: Some(Protocol::Imap) },
+];
+pub(super) const RELAYS: &[Scheme] = &[
+    Scheme { name: "smtp", port: 25, secure: false, mailbox: None },
+    Scheme { name: "smtps", port: 465, secure: true, mailbox: None },
+];
+pub(super) const BROKERS: &[Scheme] = &[
+    Scheme { name: "stomp", port: 61613, secure: false, mailbox: None },
+    Scheme { name: "stomp+ssl", port: 61614, secure: true, mailbox: None },
+    Scheme { name: "stomp+nio", port: 61613, secure: false, mailbox: None },
+    Scheme { name: "stomp+nio+ssl", port: 61614, secure: true, mailbox: None },
+];
+
+/// `None` is `auto`.
+pub(super) const TLS_MODES: [(&str, Option<Tls>); 4] =
+    [("auto", None), ("starttls", Some(Tls::StartTls)), ("implicit", Some(Tls::Implicit)), ("none", Some(Tls::None))];
+
+pub(super) const INBOX: &str = "INBOX";
+
+/// The parts of a URL, decoded.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Location {
+    pub scheme: Scheme,
+    pub user: Option<String>,
+    pub password: Option<Secret>,
+    pub host: String,
+    pub port: Option<u16>,
+    pub path: Option<String>,
+}
+
+impl Location {
+    pub fn new(scheme: Scheme, host: &str) -> Self {
+        Self { scheme, user: None, password: None, host: host.to_owned(), port: None, path: None }
+    }
+
+    pub fn parse(text: &str, schemes: &[Scheme]) -> Parsed<Self> {
+        let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+        let Ok(scheme) = Scheme::find(scheme, schemes) else {
+            let starts: Vec<_> = schemes.iter().map(|scheme| format!("{}://", scheme.name)).collect();
+            return Err(format!("must begin with one of: {}", starts.join(", ")));
+        };
+        let (login, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        // Were the @ part of a folder, the password would go to the wrong host.
+        if login
+            .split_once('/')
+            .is_some_and(|(start, _)| host_and_port(start.rsplit('@').next().unwrap_or(start)).is_ok())
+        {
+            return Err("is ambiguous; write a / in the user or password as %2F, and an @ in the folder as %40".into());
+        }
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let (server, path) = rest.split_once('/').unwrap_or((rest, ""));
+        let (host, port) =
+            host_and_port(server).map_err(|_| "must have a host name or address, and any port from 1 to 65535")?;
+        if path.contains('?') {
+            return Err("takes no ?options; write a ? in the folder as %3F".into());
+        }
+        let (user, password, path) = (decode(user)?, decode(password)?, decode(path.trim_end_matches('/'))?);
+        Ok(Self { scheme, user, password: password.map(Secret::new), host, port, path })
+    }
+
+    /// Parses comma-separated broker URLs. A comma in a password separates nothing.
+    pub fn parse_brokers(text: &str) -> Parsed<Vec<Self>> {
+        let mut urls = Vec::<String>::new();
+        for piece in text.split(',') {
+            match urls.last_mut() {
+                Some(url) if !piece.contains("://") => url.extend([",", piece]),
+                _ => urls.push(piece.to_owned()),
+            }
+        }
+        let locations: Vec<_> = urls.iter().map(|url| Self::parse(url, BROKERS)).collect::<Parsed<_>>()?;
+        let mut logins = locations.iter().map(|url| (&url.user, &url.password, &url.path));
+        let first = logins.next();
+        if logins.any(|other| other != (&None, &None, &None) && Some(other) != first) {
+            return Err("can give a login and virtual host only in its first URL, or the same in each".into());
+        }
+        Ok(locations)
+    }
+
+    /// The server, with `auto` resolved as for a mail server.
+    pub fn endpoint(&self, wish: Option<Tls>, trust: Trust) -> Parsed<Endpoint> {
+        let secure_ports = || MAILBOXES.iter().chain(RELAYS).filter(|scheme| scheme.secure);
+        let tls = match wish {
+            Some(Tls::None | Tls::StartTls) if self.scheme.secure => {
+                return Err(format!("contradicts {}, which is TLS from the first byte", self.scheme.name));
+            }
+            Some(tls) => tls,
+            None if self.scheme.secure || secure_ports().any(|scheme| Some(scheme.port) == self.port) => Tls::Implicit,
+            None if Endpoint::is_loopback(&self.host) => Tls::None,
+            None => Tls::StartTls,
+        };
+        let secure_twin = secure_ports().find(|twin| twin.name.strip_suffix('s') == Some(self.scheme.name));
+        let port = self.port.unwrap_or(secure_twin.filter(|_| tls == Tls::Implicit).unwrap_or(&self.scheme).port);
+        Ok(Endpoint { host: self.host.clone(), port, tls, trust, proxy: None, timeouts: Timeouts::default() })
+    }
+}
+
+impl Scheme {
+    pub fn find(name: &str, schemes: &[Self]) -> Parsed<Self> {
+        values::one_of(name, &schemes.iter().map(|scheme| (scheme.name, *scheme)).collect::<Vec<_>>())
+    }
+}
+
+/// Keeps a password from a variable or file as it is, whatever it holds. A whole URL is left to the parser.
+pub(super) fn escape(before: &str, replacement: String) -> String {
+    if !before.rsplit(", ").next().is_some_and(|url| url.contains("://")) || before.ends_with(',') {
+        return replacement;
+    }
+    replacement.replace('%', "%25").replace('/', "%2F").replace('?', "%3F")
+}
+
+/// A login with the choice of mechanism left to the client.
+pub(super) fn login(user: String, credential: Credential) -> Login {
+    Login { user, credential, mechanisms: Vec::new(), authorize_as: None }
+}
+
+/// Parses `host`, `host:port`, an IPv6 address, or one in brackets with or without a port.
+pub(super) fn host_and_port(text: &str) -> Parsed<(String, Option<u16>)> {
+    let text = text.trim();
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => (host, Some(port)),
+        _ => (text, None),
+    };
+    let bare = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    let is_name = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    match port.map(values::port).transpose() {
+        Ok(port) if is_name || bare.parse::<Ipv6Addr>().is_ok() => Ok((bare.to_owned(), port)),
+        _ => Err("must be a host name in ASCII or an IP address".into()),
+    }
+}
+
+/// Checks an HTTP(S) URL, and gives its host and whether it uses TLS.
+pub(super) fn web_host(url: &str) -> Parsed<(String, bool)> {
+    let uri = url.parse::<ureq::http::Uri>().ok();
+    match uri.as_ref().map(|uri| (uri.scheme_str(), uri.host())) {
+        Some((Some(scheme @ ("http" | "https")), Some(host))) => Ok((host_and_port(host)?.0, scheme == "https")),
+        _ => Err("must be an http:// or https:// URL".into()),
+    }
+}
+
+fn decode(part: &str) -> Parsed<Option<String>> {
+    match percent_decode_str(part).decode_utf8() {
+        Ok(text) if !text.contains(char::is_control) => Ok(Some(text.into_owned()).filter(|text| !text.is_empty())),
+        _ => Err("holds a control character or a %-escape that is not UTF-8; write % itself as %25".into()),
+    }
+}
