@@ -17,7 +17,7 @@ pub(crate) use payload::Decoding;
 use crate::broker::Message;
 use crate::config::{self, Transformer};
 use crate::failure::{Failure, Result};
-use crate::mime::{Draft, Mail};
+use crate::mime::{Draft, DraftPart, Mail};
 use crate::stop::Stop;
 use external::External;
 
@@ -76,6 +76,13 @@ impl Registry {
         self
     }
 
+    pub fn registered(&self) -> config::Registered {
+        config::Registered {
+            inbound: self.inbound.keys().cloned().collect(),
+            outbound: self.outbound.keys().cloned().collect(),
+        }
+    }
+
     pub(crate) fn make_inbound(&self, settings: &config::Inbound, stop: &Stop) -> Result<Box<dyn InboundTransformer>> {
         let format = settings.multipart_format;
         Ok(match &settings.transformer {
@@ -116,6 +123,11 @@ pub fn parts_to_json(mail: &Mail<'_>) -> String {
     let mut text = String::new();
     json::write_parts(mail, &mut text);
     text
+}
+
+/// The parts in the JSON form of a multipart message, or what is wrong with it.
+pub fn parts_from_json(text: &str) -> std::result::Result<Vec<DraftPart<'_>>, String> {
+    json::read_parts(text)
 }
 
 fn make<T: ?Sized>(factories: &BTreeMap<String, Factory<T>>, name: &str) -> Result<Box<T>> {

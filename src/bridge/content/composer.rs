@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::properties::{self, MAIL_ID, NOTICE_TO, VIA, VIA_HEADER};
 use super::response;
-use crate::broker::{Destination, Message};
+use crate::broker::{Body, Destination, Message};
 use crate::config::{self, Transformer};
 use crate::failure::{Failure, Result, Scope};
 use crate::limits;
@@ -25,6 +25,7 @@ pub struct Composer {
     settings: config::Outbound,
     via: String,
     transformer: Box<dyn OutboundTransformer>,
+    decoding: Decoding,
     /// Whether the configuration says where `To` comes from.
     names_to: bool,
 }
@@ -46,6 +47,7 @@ impl Composer {
             settings: settings.clone(),
             via: via.to_owned(),
             transformer: registry.make_outbound(settings, stop)?,
+            decoding: Decoding::new(settings),
             names_to: headers.any(|name| name.eq_ignore_ascii_case("to")),
         })
     }
@@ -56,6 +58,12 @@ impl Composer {
             .map_err(|cause| Failure::new(Scope::Protected, STEP, cause))?;
         if let Some(recipient) = self.notice_recipient(message) {
             return notice(message.body.as_bytes(), recipient, via);
+        }
+        if message.body == Body::Empty && self.decoding.content_type(message).is_none() {
+            let cause = "it has no body, which is also how an ObjectMessage or MapMessage arrives over STOMP";
+            let remedy = "on ActiveMQ, MultipartTransformer reads an ObjectMessage; \
+                          to mail messages without a body, set inbound-content-type=\"text/plain\"";
+            return Err(Failure::new(Scope::Protected, STEP, cause).remedy(remedy));
         }
         let outgoing = self.transformer.transform(message)?;
         let mut fields = self.fields_from(message);
@@ -68,7 +76,7 @@ impl Composer {
 
     /// The automatic reply, for a message whose mail the relay has taken.
     pub fn response(&self, message: &Message, message_id: &str) -> Option<(Destination, Message)> {
-        response::write(&self.settings.response, &Decoding::new(&self.settings), message, message_id)
+        response::write(&self.settings.response, &self.decoding, message, message_id)
     }
 
     /// No mail can set the mark of a notice. A producer can, so where `To` is fixed it counts only on the notice queue.

@@ -12,16 +12,17 @@ pub const VIA_HEADER: &str = "X-Mailbridge-Via";
 /// Marks a rejection notice, and names its one recipient.
 pub const NOTICE_TO: &str = "mailNoticeTo";
 
-/// Reads a property, or a field by its JMS name.
+/// Reads a property, or a field by its JMS or STOMP name.
 pub fn get<'a>(message: &'a Message, name: &str) -> Option<Cow<'a, str>> {
     let field = match name {
-        "JMSCorrelationID" => message.correlation_id.as_deref().map(Cow::from),
-        "JMSType" => message.kind.as_deref().map(Cow::from),
-        "JMSMessageID" => message.id.as_deref().map(Cow::from),
-        "JMSReplyTo" => message.reply_to.as_ref().map(|destination| destination.name().into()),
-        "JMSPriority" => message.priority.map(|priority| priority.to_string().into()),
-        "JMSTimestamp" => message.timestamp.map(|time| time.to_string().into()),
-        "JMSExpiration" => message.expires.map(|time| time.to_string().into()),
+        "JMSCorrelationID" | "correlation-id" => message.correlation_id.as_deref().map(Cow::from),
+        "JMSType" | "type" => message.kind.as_deref().map(Cow::from),
+        "JMSMessageID" | "message-id" => message.id.as_deref().map(Cow::from),
+        "JMSReplyTo" | "reply-to" => message.reply_to.as_ref().map(|destination| destination.name().into()),
+        "JMSPriority" | "priority" => message.priority.map(|priority| priority.to_string().into()),
+        "JMSTimestamp" | "timestamp" => message.timestamp.map(|time| time.to_string().into()),
+        "JMSExpiration" | "expires" => message.expires.map(|time| time.to_string().into()),
+        "content-type" => message.content_type.as_deref().map(Cow::from),
         _ => None,
     };
     field.or_else(|| message.property(name).map(Cow::from))
