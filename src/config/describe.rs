@@ -18,6 +18,16 @@ impl Bridge {
         let job = match &self.role {
             Role::Inbound(settings) => inbound(settings),
             Role::Outbound(settings) => outbound(settings),
+            Role::Gateway(gateway) => format!(
+                "{}, serves each as a request of {}, and answers through {} {}",
+                intake(&gateway.intake),
+                match &gateway.service.users[..] {
+                    [user] => user.name.clone(),
+                    users => format!("one of {} users", users.len()),
+                },
+                gateway.outbox.smtp,
+                security(&gateway.outbox.smtp.account)
+            ),
         };
         format!("{}{state} {job}.", self.full_name())
     }

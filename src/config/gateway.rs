@@ -1,18 +1,22 @@
-//! The settings of a mail gateway.
+//! The `<mail-gateway>` element, and its settings.
 
 use std::time::Duration;
 
-use super::{Intake, Pattern};
+use super::element::Element;
+use super::javamail::Properties;
+use super::values::{self, Parsed};
+use super::{
+    Bridge, Intake, LedgerQueue, Outbound, OutboundPolicy, Pattern, Response, Role, Transformer, account, inbound,
+};
 use crate::broker::Destination;
-use crate::mail::SmtpOptions;
+use crate::mime::Address;
 use crate::net::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gateway {
     pub intake: Intake,
-    pub smtp: SmtpOptions,
-    pub error_queue: Destination,
-    pub maillog: bool,
+    /// The outbound bridge that sends the gateway's mail. The gateway names its source and supplies its transformer.
+    pub outbox: Outbound,
     pub service: Service,
 }
 
@@ -104,4 +108,121 @@ impl Stationery {
             send_request_id: true,
         }
     }
+}
+
+pub(super) fn read(element: &Element) -> Gateway {
+    if !cfg!(feature = "gateway") {
+        element.fault("this program was built without the cargo feature \"gateway\"");
+    }
+    let properties = Properties::read(element);
+    let intake = inbound::intake(element, &properties, Duration::from_secs(2), None);
+    if intake.ledger == LedgerQueue::None {
+        element.get("ledger-queue").fault("cannot be none, as a gateway keeps its sessions there");
+    }
+    let name = element.get("name").read(login_name).unwrap_or_default();
+    let usual = Service::new(&name, &element.get("address").need(bare_address).unwrap_or_default());
+    let interval = |name| element.get(name).read(values::interval);
+    let service = Service {
+        users: element.list("users", "user").values().map(user).collect(),
+        max_sessions: element.get("max-sessions").read(values::number(1..=1000)).unwrap_or(usual.max_sessions),
+        response_timeout: interval("response-timeout").unwrap_or(usual.response_timeout),
+        ping_timeout: interval("ping-response-timeout").unwrap_or(usual.ping_timeout),
+        update_timeout: interval("update-response-timeout"),
+        simple_exceptions: element.get("simple-exceptions").flag(usual.simple_exceptions),
+        stationery: stationery(element, usual.stationery),
+        ..usual
+    };
+    if service.users.is_empty() {
+        element.warn(format!("the gateway \"{name}\" has no <user>, so it serves nobody"));
+    }
+    let outbox = Outbound {
+        smtp: account::smtp(element, &properties).0,
+        maillog: element.get("maillog-enabled").flag(false),
+        source: Destination::Queue(String::new()),
+        selector: None,
+        // Java drops an update that another has overtaken.
+        consumers: 1,
+        durable: false,
+        error_policy: OutboundPolicy::ErrorQueue,
+        error_queue: inbound::queue(&element.get("error-queue"), "mail-gateway-error"),
+        retry_interval: interval("retryinterval").unwrap_or(Duration::from_secs(60)),
+        max_rate: None,
+        allowed_recipients: None,
+        envelope_sender: None,
+        fallback_from: None,
+        transformer: Transformer::Raw,
+        multipart_text_as_html: false,
+        content_type: None,
+        encoding: None,
+        translations: Vec::new(),
+        default_headers: Vec::new(),
+        response: Response::default(),
+    };
+    Gateway { intake, outbox, service }
+}
+
+/// Tells each gateway the names that the whole configuration keeps for itself.
+pub(super) fn reserve(bridges: &mut [Bridge], status_topic: Option<&Destination>) {
+    let ledger = |intake: &Intake| match &intake.ledger {
+        LedgerQueue::Named(name) => Some(Destination::Queue(name.clone())),
+        _ => None,
+    };
+    // The defaults are there for the bridges of other files.
+    let mut names =
+        ["mail-gateway-error", "javamail-outbound-error", "mail-filter-reject-queue", "mail-filter-notices"]
+            .map(String::from)
+            .to_vec();
+    let own = bridges.iter().flat_map(|bridge| match &bridge.role {
+        Role::Inbound(it) => [ledger(&it.intake), it.reject_queue.clone(), Some(it.notice_queue.clone())],
+        Role::Outbound(it) => [Some(it.error_queue.clone()), None, None],
+        Role::Gateway(it) => [ledger(&it.intake), Some(it.outbox.error_queue.clone()), None],
+    });
+    names.extend(own.flatten().chain(status_topic.cloned()).map(|destination| destination.name().to_owned()));
+    names.sort();
+    names.dedup();
+    for bridge in bridges {
+        if let Role::Gateway(gateway) = &mut bridge.role {
+            gateway.service.reserved.clone_from(&names);
+        }
+    }
+}
+
+fn user(element: &Element) -> User {
+    let pattern = |name| element.get(name).read(|text| values::whole_pattern(text, false));
+    User {
+        name: element.get("name").read(login_name).unwrap_or_default(),
+        password: element.get("password").need(values::secret).unwrap_or_default(),
+        address: element.get("address").need(bare_address).unwrap_or_default(),
+        publish: pattern("publish"),
+        subscribe: pattern("subscribe"),
+    }
+}
+
+fn stationery(element: &Element, usual: Stationery) -> Stationery {
+    let line = |name| element.get(name).read(values::line);
+    let declaration = line("xml-declaration").map(|text| if text == "none" { String::new() } else { text });
+    let min_size = element.get("compress-min-size").read(values::number(0..=usize::MAX));
+    Stationery {
+        address: usual.address,
+        subject: line("subject").unwrap_or(usual.subject),
+        message_id_file: element.get("message-id-file").read(values::word).unwrap_or(usual.message_id_file),
+        format: element.get("format").choice([("mirror", None), ("xmlscript", Some("xml")), ("xbf", Some("xbf"))]),
+        compress: element.get("compress").choice([("mirror", None), ("zlib", Some(true)), ("none", Some(false))]),
+        compress_min_size: min_size.unwrap_or(usual.compress_min_size),
+        expiry: element.get("send-expiry").flag(usual.expiry),
+        expires_header: element.get("send-expires-header").flag(usual.expires_header),
+        xml_declaration: declaration.unwrap_or(usual.xml_declaration),
+        schema_declaration: line("schema-declaration").unwrap_or(usual.schema_declaration),
+        send_session_id: element.get("send-session-id").flag(usual.send_session_id),
+        send_request_id: element.get("send-request-id").flag(usual.send_request_id),
+    }
+}
+
+/// A name that can stand in a session's, such as `/node/gw/client/ann/1`.
+fn login_name(text: &str) -> Parsed<String> {
+    Some(values::name(text)?).filter(|name| !name.contains('/')).ok_or_else(|| "cannot hold a /".into())
+}
+
+fn bare_address(text: &str) -> Parsed<String> {
+    Ok(Address::parse_list(&values::address(text)?).into_iter().map(|one| one.address).collect())
 }

@@ -6,7 +6,6 @@ mod account;
 mod broker;
 mod describe;
 mod element;
-#[cfg(feature = "gateway")]
 pub mod gateway;
 mod inbound;
 mod javamail;

@@ -30,6 +30,7 @@ pub struct Bridge {
 pub enum Role {
     Inbound(Box<Inbound>),
     Outbound(Box<Outbound>),
+    Gateway(Box<super::gateway::Gateway>),
 }
 
 /// How mail is taken from a mailbox, whatever then becomes of it.
@@ -193,6 +194,7 @@ impl Bridge {
         let direction = match self.role {
             Role::Inbound(_) => "inbound",
             Role::Outbound(_) => "outbound",
+            Role::Gateway(_) => "gateway",
         };
         format!("{direction}/{}", self.name)
     }

@@ -7,7 +7,7 @@ use roxmltree::Node;
 
 use super::element::{Element, List};
 use super::source::Source;
-use super::{Bridge, Config, LedgerQueue, Registered, Role, broker, inbound, outbound, scheduler, values};
+use super::{Bridge, Config, LedgerQueue, Registered, Role, broker, gateway, inbound, outbound, scheduler, values};
 use crate::broker::Destination;
 use crate::mail::Disposal;
 use crate::schedule::Timetable;
@@ -47,6 +47,7 @@ pub(super) fn read<'a>(source: &'a Source, root: Node<'a, 'a>, registered: &Regi
     read_list("outbound-bridges", "outbound-bridge", &|item| {
         Role::Outbound(outbound::read(item, &registered.outbound).into())
     });
+    read_list("mail-gateways", "mail-gateway", &|item| Role::Gateway(gateway::read(item).into()));
     scheduler::read(&find(source, root, SCHEDULER), &mut bridges);
     check_sharing(&bridges, &elements);
 
@@ -55,10 +56,12 @@ pub(super) fn read<'a>(source: &'a Source, root: Node<'a, 'a>, registered: &Regi
     if collect_interval == Some(None) {
         topic.refuse(format!("needs a {} above 0", interval.name));
     }
+    let status_topic = topic.read(values::name).map(Destination::Topic);
+    gateway::reserve(&mut bridges, status_topic.as_ref());
     Config {
         broker: broker::read(&swiftlet.child("broker")),
         collect_interval: collect_interval.flatten().unwrap_or(Duration::from_secs(10)),
-        status_topic: topic.read(values::name).map(Destination::Topic),
+        status_topic,
         bridges,
         warnings: Vec::new(),
     }
@@ -89,8 +92,11 @@ fn find<'a>(source: &'a Source, root: Node<'a, 'a>, name: &str) -> Element<'a> {
 fn check_sharing(bridges: &[Bridge], elements: &[Element]) {
     let (mut ledgers, mut mailboxes) = (HashMap::new(), HashMap::new());
     for (bridge, element) in bridges.iter().zip(elements) {
-        let Role::Inbound(inbound) = &bridge.role else { continue };
-        let intake = &inbound.intake;
+        let intake = match &bridge.role {
+            Role::Inbound(inbound) => &inbound.intake,
+            Role::Gateway(gateway) => &gateway.intake,
+            Role::Outbound(_) => continue,
+        };
         if let LedgerQueue::Named(name) = &intake.ledger {
             let setting = element.get("ledger-queue");
             if bridges.iter().flat_map(queues).any(|queue| matches!(queue, Destination::Queue(queue) if queue == name))
@@ -122,5 +128,6 @@ fn queues(bridge: &Bridge) -> Vec<&Destination> {
             [&inbound.target, &inbound.notice_queue].into_iter().chain(&inbound.reject_queue).collect()
         }
         Role::Outbound(outbound) => vec![&outbound.source, &outbound.error_queue],
+        Role::Gateway(gateway) => vec![&gateway.outbox.error_queue],
     }
 }
