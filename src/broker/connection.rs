@@ -98,6 +98,13 @@ impl Connection {
         self.confirm(ticket).map(|()| id)
     }
 
+    /// Ends a subscription for good: a durable one loses its backlog.
+    pub fn unsubscribe(&mut self, subscription: &Subscription, id: SubscriptionId) -> Result<()> {
+        let purpose = format!("unsubscribing from {}", subscription.source);
+        let ticket = self.hand_over([subscription.removal(self.dialect, id)], purpose);
+        self.confirm(ticket)
+    }
+
     pub fn batch(&self) -> Batch {
         Batch::new(self.dialect)
     }

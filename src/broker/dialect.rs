@@ -24,6 +24,8 @@ pub struct Dialect {
     pub(super) window: Window,
     /// The SUBSCRIBE header that names a durable subscription, and any that must go with it.
     pub(super) durable: (&'static str, &'static [(&'static str, &'static str)]),
+    /// Whether a durable subscription must be left before it can be removed.
+    pub(super) leaves_first: bool,
 }
 
 /// How a name is kept to one holder.
@@ -85,6 +87,7 @@ const ARTEMIS: Dialect = Dialect {
     text: TextMark::NoLength,
     window: Window::Bytes("consumer-window-size"),
     durable: ("durable-subscription-name", &[]),
+    leaves_first: false,
 };
 
 const ACTIVEMQ: Dialect = Dialect {
@@ -102,6 +105,7 @@ const ACTIVEMQ: Dialect = Dialect {
     text: TextMark::TypeHeader,
     window: Window::Count("activemq.prefetchSize"),
     durable: ("activemq.subscriptionName", &[]),
+    leaves_first: true,
 };
 
 /// Before 5.14, a SEND without a receipt could fail and leave its transaction to commit.
@@ -122,6 +126,7 @@ const RABBITMQ: Dialect = Dialect {
     text: TextMark::None,
     window: Window::Count("prefetch-count"),
     durable: ("x-queue-name", &[("durable", "true"), ("auto-delete", "false")]),
+    leaves_first: false,
 };
 
 /// Relies on nothing beyond the STOMP specification.
@@ -140,6 +145,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     text: TextMark::None,
     window: Window::Count("prefetch-count"),
     durable: ("durable-subscription-name", &[("durable", "true")]),
+    leaves_first: false,
 };
 
 impl Dialect {

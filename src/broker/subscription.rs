@@ -3,7 +3,7 @@
 use super::adapter::{Lease, Step};
 use super::batch::Ack;
 use super::dialect::{Dialect, Window};
-use super::frame::Frame;
+use super::frame::{Frame, Wire};
 use super::headers;
 use super::message::{Destination, Message};
 use crate::limits;
@@ -54,16 +54,31 @@ impl Subscription {
         if let Some(selector) = &self.selector {
             wire.header("selector", selector);
         }
-        if let Some(name) = &self.durable_name {
-            let (name_header, others) = dialect.durable;
-            others.iter().fold(wire.header(name_header, name), |wire, (name, value)| wire.header(name, value));
-        }
+        self.write_durable_name(wire, dialect);
         if dialect.objects {
             // Without it, an ObjectMessage looks like an empty text.
             wire.header("transformation", "jms-xml");
         }
         step.ask_receipt().end();
         step
+    }
+
+    pub(super) fn removal(&self, dialect: &Dialect, id: SubscriptionId) -> Step {
+        // An acknowledgement that is still on its way needs its subscription.
+        let mut step = Step { after_receipts: true, ..Step::default() };
+        if dialect.leaves_first && self.durable_name.is_some() {
+            step.wire.start("UNSUBSCRIBE").number("id", id.0).end();
+        }
+        self.write_durable_name(step.wire.start("UNSUBSCRIBE").number("id", id.0), dialect);
+        step.ask_receipt().end();
+        step
+    }
+
+    fn write_durable_name(&self, wire: &mut Wire, dialect: &Dialect) {
+        if let Some(name) = &self.durable_name {
+            let (name_header, others) = dialect.durable;
+            others.iter().fold(wire.header(name_header, name), |wire, (name, value)| wire.header(name, value));
+        }
     }
 }
 
