@@ -138,3 +138,52 @@ impl Drop for Running {
 fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::InboundTransformer;
+    use super::super::external::External;
+    use super::*;
+    use crate::broker::{Body, Message};
+    use crate::mime::Mail;
+
+    /// Runs the shell's `cases` on each request. Any other is answered with the child's process id.
+    fn child(cases: &str, stop: &Stop) -> impl FnMut(&str) -> Result<Message> + use<> {
+        let script =
+            format!(r#"while read -r line; do case $line in {cases} *) echo "{{\"content\":\"$$\"}}";; esac; done"#);
+        let mut transformer = External::new(Program::new(&["sh".into(), "-c".into(), script], stop));
+        move |text| transformer.transform(&Mail::parse(text.as_bytes())?)
+    }
+
+    #[test]
+    fn one_child_answers_every_request() {
+        let cases = r#"*bin*) echo '{"content":"AP8=","encoding":"base64","properties":{"n":1}}';;
+                       *none*) echo '{"content":null}';; *no*) echo '{"error":"no"}';;
+                       *later*) echo '{"error":"busy","temporary":true}';;"#;
+        let mut ask = child(cases, &Stop::new().unwrap());
+        let first = ask("first").unwrap();
+        let binary = ask("bin").unwrap();
+        assert_eq!((binary.property("n"), &binary.body), (Some("1"), &Body::Bytes(vec![0, 255])));
+        assert_eq!(ask("none").unwrap().body, Body::Empty);
+        assert_eq!([ask("no").unwrap_err().scope, ask("later").unwrap_err().scope], [Scope::Message, Scope::Deferred]);
+        assert_eq!(ask(&"x".repeat(300_000)).unwrap(), first);
+    }
+
+    #[test]
+    fn a_mail_is_charged_only_if_the_child_works_for_others() {
+        for fault in ["exit 3", "echo garbage", "echo {}"] {
+            let mut broken = child(&format!("*) {fault};;"), &Stop::new().unwrap());
+            assert_eq!(broken("mail").unwrap_err().scope, Scope::Bridge, "{fault}");
+            let mut choosy = child(&format!("*poison*) {fault};;"), &Stop::new().unwrap());
+            assert_eq!(choosy("poison").unwrap_err().scope, Scope::Protected, "{fault}");
+            assert!(choosy("mail").is_ok());
+        }
+    }
+
+    #[test]
+    fn a_stop_ends_the_wait_for_a_silent_child() {
+        let stop = Stop::new().unwrap();
+        stop.request();
+        assert_eq!(child("*) ;;", &stop)("mail").unwrap_err().cause, "the bridge is stopping");
+    }
+}

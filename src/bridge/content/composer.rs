@@ -162,7 +162,8 @@ impl Composer {
 
     /// The letter but for its data. Completes `fields` with From and Message-ID.
     fn envelope(&self, fields: &mut Fields, recipients: Vec<String>, id: &str) -> Result<Letter> {
-        self.settings.fallback_from.iter().for_each(|from| fields.fill("From", || from.clone()));
+        let fallback = self.settings.fallback_from.as_ref().or(self.settings.envelope_sender.as_ref());
+        fields.fill("From", || fallback.cloned().unwrap_or_default());
         let Some(from) = Address::parse_valid("From", fields.get("from").unwrap_or_default())?.into_iter().next()
         else {
             return Err(Failure::message(STEP, "it has no sender").remedy("set a default header named from"));

@@ -1,1 +1,293 @@
+use std::path::Path;
 
+use super::*;
+use crate::broker::{Body, Destination, Message};
+use crate::config::{self, Registered, Role};
+use crate::failure::{Result, Scope};
+use crate::limits;
+use crate::mime::{self, Headers, Mail};
+use crate::stop::Stop;
+use crate::transform::Registry;
+
+const MAIL: &str = "From: =?utf-8?Q?Zo=C3=AB?= <Zoe@x.org>\r\nTo: a@y.org, b@y.org\r\nSubject: Order 7\r\n\r\ntwo\r\n";
+const MIXED: &str = "Content-Type: multipart/mixed; boundary=b\r\n\r\n--b\r\n\r\na < b\r\n--b\r\n\
+                     Content-Type: application/pdf; name=a.pdf\r\nContent-Transfer-Encoding: base64\r\n\r\nAAEC/w==\r\n--b--";
+
+fn role(direction: &str, attributes: &str, children: &str) -> Role {
+    let xml = format!(
+        r#"<swiftlet name="xt$javamail"><{direction}-bridges><{direction}-bridge name="b" {attributes}>{children}
+           </{direction}-bridge></{direction}-bridges></swiftlet>"#
+    );
+    config::parse(xml.as_bytes(), Path::new("test.xml"), &Registered::default()).unwrap().bridges.remove(0).role
+}
+
+fn sort(attributes: &str, children: &str, raw: &str) -> Result<Sorted> {
+    let attributes = format!("mail-url='pop3://u:p@localhost' target-name='q' {attributes}");
+    let Role::Inbound(settings) = role("inbound", &attributes, children) else { panic!() };
+    Sorter::new(&settings, "1a", &Registry::default(), &Stop::new().unwrap())?.sort(raw.as_bytes(), "id")
+}
+
+fn deliver(attributes: &str, children: &str, raw: &str) -> Message {
+    match sort(attributes, children, raw) {
+        Ok(Sorted::Deliver(message)) => message,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn composer(attributes: &str, children: &str) -> Composer {
+    let attributes = format!("smtp-host='localhost' source-name='q' {attributes}");
+    let Role::Outbound(settings) = role("outbound", &attributes, children) else { panic!() };
+    Composer::new(&settings, "2b", &Registry::default(), &Stop::new().unwrap()).unwrap()
+}
+
+fn message(body: Body, properties: &[(&str, &str)]) -> Message {
+    let properties = properties.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+    Message { properties, ..Message::new(body) }
+}
+
+fn text(text: &str) -> Body {
+    Body::Text(text.into())
+}
+
+fn header(letter: &Letter, name: &str) -> Option<String> {
+    Headers::parse(&letter.submission.data).get(name)
+}
+
+fn defaults(headers: &[(&str, &str)]) -> String {
+    let items = headers.iter().map(|(name, value)| format!("<default-header name='{name}' value='{value}'/>"));
+    format!("<default-headers>{}</default-headers>", String::from_iter(items))
+}
+
+fn addressed() -> String {
+    defaults(&[("from", "me@x.org"), ("to", "you@x.org")])
+}
+
+fn translations(kind: &str, rules: &[(&str, &str)]) -> String {
+    let rule = |(header, property): &(&str, &str)| {
+        format!("<{kind}-translation name='{property}' mail-header='{header}' message-property='{property}'/>")
+    };
+    format!("<{kind}-translations>{}</{kind}-translations>", String::from_iter(rules.iter().map(rule)))
+}
+
+fn filter(attributes: &str, name: &str, value: &str) -> String {
+    format!(
+        "<mail-filter-definition mail-filter-reject-from-address='desk@y.org'><mail-filters>
+         <mail-filter name='f' {attributes}><filter-properties><filter-property name='{name}' value='{value}'/>
+         </filter-properties></mail-filter></mail-filters></mail-filter-definition>"
+    )
+}
+
+fn notice(raw: &str) -> Option<Message> {
+    match sort("", &filter("filter-type='header' return-to-sender='true'", "subject", "Order"), raw) {
+        Ok(Sorted::Reject { notice, .. }) => notice,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_message_has_the_standard_and_the_translated_properties() {
+    let rules = translations("property", &[("subject", "JMSCorrelationID"), ("to", "both"), ("x-none", "kept")]);
+    let fixed = "<default-properties><default-property name='both' value='1'/><default-property name='kept' value='2'/>
+                 </default-properties>";
+    let message = deliver("target-message-ttl='1000'", &(rules + fixed), MAIL);
+    assert_eq!(message.body, text("two\n"));
+    assert_eq!(message.property("mailFrom"), Some("Zoë <Zoe@x.org>"));
+    assert_eq!(message.correlation_id.as_deref(), Some("Order 7"));
+    let values = ["both", "kept", "mailCc", "mailId"].map(|name| message.property(name));
+    assert_eq!(values, [Some("a@y.org, b@y.org"), Some("2"), None, Some("id")]);
+    assert!(message.persistent && message.priority == Some(4) && message.expires.is_some());
+}
+
+#[test]
+fn a_mail_sets_no_control_property() {
+    let rules = translations("property", &[("subject", "errorRecipients"), ("subject", "mailNoticeTo")]);
+    let message = deliver("", &rules, MAIL);
+    assert_eq!([message.property("errorRecipients"), message.property("mailNoticeTo")], [None, None]);
+}
+
+#[test]
+fn properties_stay_within_what_brokers_take() {
+    let names: Vec<_> = (0..20).map(|number| format!("p{number}")).collect();
+    let rules: Vec<_> = names.iter().map(|name| ("subject", name.as_str())).collect();
+    let raw = format!("Subject: {}\r\nTo: {}\r\n\r\n", "é".repeat(9000), "ann@example.com, ".repeat(900));
+    let message = deliver("", &translations("property", &rules), &raw);
+    assert!(message.properties.iter().map(|(_, value)| value.len()).sum::<usize>() <= limits::ALL_PROPERTIES_BYTES);
+    assert!(message.property("mailTo").unwrap().ends_with(", ann@example.com"));
+}
+
+#[test]
+fn a_refusal_names_the_transformer_that_could() {
+    let html = "Content-Type: text/html\r\n\r\n<p>";
+    for (class, raw, able) in [
+        ("TextMessageTransformer", MIXED, "MultipartTransformer"),
+        ("GenericTextMessageTransformer", MIXED, "MultipartTransformer"),
+        ("TextMessageTransformer", html, "GenericTextMessageTransformer"),
+        ("MultipartTransformer", html, "GenericMultipartTransformer"),
+    ] {
+        let failure = sort(&format!("transformer-class='{class}'"), "", raw).unwrap_err();
+        assert_eq!(
+            (failure.scope, failure.remedy),
+            (Scope::Message, Some(format!("set transformer-class=\"{able}\"")))
+        );
+        deliver(&format!("transformer-class='{able}'"), "", raw);
+    }
+}
+
+#[test]
+fn both_multipart_forms_go_out_as_they_came_in() {
+    let json = r#"[{"content-type":"text/plain","content":"a < b"},{"content-type":"application/pdf","filename":"a.pdf","encoding":"base64","content":"AAEC/w=="}]"#;
+    let class = "transformer-class='MultipartTransformer'";
+    assert_eq!(deliver(class, "", MIXED).body, text(json));
+    for format in ["json", "jms-object"] {
+        let message = deliver(&format!("{class} multipart-format='{format}'"), "", MIXED);
+        let letter = composer(class, &addressed()).compose(&message, "1").unwrap();
+        assert_eq!(crate::transform::parts_to_json(&Mail::parse(&letter.submission.data).unwrap()), json);
+    }
+}
+
+#[test]
+fn each_kind_of_filter_matches() {
+    for (kind, name, value, raw, matches) in [
+        ("header", "from", "^zoe@x.org$", MAIL, true),
+        ("header", "from", "Zo", MAIL, false),
+        ("header", "to", "^b@", MAIL, true),
+        ("header", "x-none", ".*", MAIL, false),
+        ("body", "b", "(?m)^two$", MAIL, true),
+        ("body", "b", "Order", MAIL, false),
+        ("attachment", "a", "pdf$", MIXED, true),
+        ("attachment", "a", "text", MIXED, false),
+        ("size", "s", "1", &"x".repeat(1025), true),
+        ("size", "s", "1", &"x".repeat(1024), false),
+    ] {
+        for on_match in [true, false] {
+            let filter = filter(&format!("filter-type='{kind}' reject-on-match='{on_match}'"), name, value);
+            let sorted = sort("transformer-class='RawTransformer'", &filter, raw).unwrap();
+            assert_eq!(matches!(sorted, Sorted::Reject { .. }), matches == on_match, "{kind} {value}");
+        }
+    }
+}
+
+#[test]
+fn age_goes_by_the_date_or_else_the_newest_received() {
+    let (old, now) = ("1 Jan 2001 00:00:00 +0000", mime::format_date(jiff::Timestamp::now()));
+    for (fields, too_old) in [
+        (format!("Received: by a; {now}\nDate: {old}"), true),
+        (format!("Received: by a; {old}\nDate: never"), true),
+        (format!("Received: by a; {now}\nReceived: by b; {old}"), false),
+        ("Subject: undated".to_owned(), false),
+    ] {
+        assert_eq!(matches!(sort("max-mail-age='1h'", "", &fields), Ok(Sorted::Reject { .. })), too_old, "{fields}");
+    }
+}
+
+#[test]
+fn a_notice_is_mailed_as_it_is_and_answers_no_machine() {
+    let letter = composer("", "").compose(&notice(&format!("Return-Path: <r@x.org>\r\n{MAIL}")).unwrap(), "1").unwrap();
+    assert_eq!(
+        (letter.submission.sender.as_str(), &letter.submission.recipients[..]),
+        ("", &["r@x.org".to_owned()][..])
+    );
+    assert_eq!(header(&letter, "auto-submitted").as_deref(), Some("auto-replied"));
+    for field in [
+        "Return-Path: <>",
+        "Return-Path: <a-bounces@x.org>",
+        "List-Id: a",
+        "Precedence: Bulk",
+        "Auto-Submitted: auto-replied",
+    ] {
+        assert_eq!(notice(&format!("{field}\r\n{MAIL}")), None, "{field}");
+    }
+}
+
+#[test]
+fn no_mail_chooses_its_own_recipients() {
+    let received = deliver("transformer-class='RawTransformer'", "", &format!("Cc: c@y.org\r\n{MAIL}"));
+    let raw = "transformer-class='RawTransformer'";
+    let recipients = |attributes, children: &str, message| {
+        composer(attributes, children).compose(message, "1").map(|letter| letter.submission.recipients.join(" "))
+    };
+    assert!(recipients("", "", &received).is_err());
+    assert_eq!(recipients(raw, "", &received).unwrap_err().scope, Scope::Protected);
+    assert_eq!(recipients("", &addressed(), &received).unwrap(), "you@x.org");
+    assert_eq!(recipients(raw, &addressed(), &received).unwrap(), "you@x.org");
+    assert_eq!(recipients("", &addressed(), &notice(MAIL).unwrap()).unwrap(), "you@x.org");
+}
+
+#[test]
+fn a_raw_mail_keeps_its_headers_and_loses_its_bcc() {
+    let raw = message(text(&format!("Bcc: hidden@y.org\nMessage-ID: <m@x>\n{MAIL}")), &[]);
+    let mut composer = composer("transformer-class='RawTransformer'", &defaults(&[("subject", "other"), ("X-A", "1")]));
+    let letter = composer.compose(&raw, "1").unwrap();
+    assert_eq!(letter.submission.recipients, ["a@y.org", "b@y.org", "hidden@y.org"]);
+    assert_eq!([&letter.submission.sender, &letter.message_id, &letter.subject], ["Zoe@x.org", "<m@x>", "Order 7"]);
+    assert_eq!([header(&letter, "bcc"), header(&letter, "x-a")], [None, Some("1".into())]);
+}
+
+#[test]
+fn a_translation_wins_over_a_default_but_cc_and_bcc_add_up() {
+    let rules = translations("header", &[("to", "t"), ("cc", "c"), ("subject", "JMSType")]);
+    let fixed = defaults(&[("from", "me@x.org"), ("to", "no@x.org"), ("cc", "c2@x.org"), ("bcc", "b@x.org")]);
+    let properties = [("t", "Doe, J <t@x.org>"), ("c", "c1@x.org, T@x.org"), ("bcc", "ignored@x.org")];
+    let request = Message { kind: Some("alert".into()), ..message(text("x"), &properties) };
+    let letter = composer("", &(rules + &fixed)).compose(&request, "ab").unwrap();
+    assert_eq!(letter.submission.recipients, ["t@x.org", "c1@x.org", "c2@x.org", "b@x.org"]);
+    let values = ["to", "cc", "bcc", "subject", "message-id", "auto-submitted"].map(|name| header(&letter, name));
+    assert_eq!(
+        values.map(Option::unwrap_or_default),
+        ["\"Doe, J\" <t@x.org>", "c1@x.org, T@x.org, c2@x.org", "", "alert", "<ab@x.org>", "auto-generated"]
+    );
+}
+
+#[test]
+fn bytes_are_text_or_an_attachment() {
+    for (attributes, bytes, property, expected) in [
+        ("", &b"caf\xc3\xa9"[..], ("", ""), ("text/plain", None)),
+        ("inbound-encoding='ISO-8859-1'", b"caf\xe9", ("", ""), ("text/plain", None)),
+        ("", b"caf\xe9", ("MM_MESSAGE_CONTENT_TYPE", "text/html; charset=latin1"), ("text/html", None)),
+        ("inbound-content-type='text/csv'", b"caf\xc3\xa9", ("MM_MESSAGE_CONTENT_TYPE", "a/b"), ("text/csv", None)),
+        ("", b"caf\xe9", ("", ""), ("application/octet-stream", Some("attachment"))),
+        ("", b"a\0", ("", ""), ("application/octet-stream", Some("attachment"))),
+        ("", b"text\n", ("filename", "é.txt"), ("application/octet-stream", Some("é.txt"))),
+    ] {
+        let letter = composer(attributes, &addressed()).compose(&message(Body::Bytes(bytes.into()), &[property]), "1");
+        let data = letter.unwrap().submission.data;
+        let part = Mail::parse(&data).unwrap().parts()[0].clone();
+        assert_eq!((part.content_type.as_str(), part.filename.as_deref()), expected);
+        assert_eq!(part.bytes(), if part.filename.is_some() { bytes } else { "café".as_bytes() });
+    }
+}
+
+#[test]
+fn a_body_that_cannot_be_read_is_protected() {
+    for class in ["TextMessageTransformer", "MultipartTransformer", "RawTransformer"] {
+        for body in [Body::Empty, Body::Map("<map/>".into()), Body::Object("<date>1</date>".into())] {
+            let mut composer = composer(&format!("transformer-class='{class}'"), &addressed());
+            let failure = composer.compose(&Message::new(body), "1").unwrap_err();
+            assert!(failure.scope == Scope::Protected && failure.remedy.is_some(), "{failure}");
+        }
+    }
+    assert!(
+        composer("inbound-content-type='text/plain'", &addressed()).compose(&Message::new(Body::Empty), "1").is_ok()
+    );
+}
+
+#[test]
+fn a_second_pass_through_a_bridge_is_a_loop() {
+    let mut composer = composer("", &addressed());
+    let letter = composer.compose(&message(text("x"), &[]), "1").unwrap();
+    let received = deliver("", "", str::from_utf8(&letter.submission.data).unwrap());
+    assert_eq!(received.property("mailVia"), Some("2b 1a"));
+    assert_eq!(composer.compose(&received, "2").unwrap_err().scope, Scope::Protected);
+    assert!(matches!(sort("", "", "X-Mailbridge-Via: 1a 2b\n\n"), Ok(Sorted::Reject { notice: None, .. })));
+}
+
+#[test]
+fn the_response_fills_its_placeholders_once() {
+    let response = "<response priority='8' body='#[payload] #[property:n] #[message-id] #[other]'/>";
+    let reply_to = Some(Destination::Queue("replies".into()));
+    let request = Message { reply_to, id: Some("ID:1".into()), ..message(text("#[now]"), &[("n", "7")]) };
+    let (_, reply) = composer("", response).response(&request, "<m@x>").unwrap();
+    assert_eq!(reply.body, text("#[now] 7 <m@x> #[other]"));
+    assert_eq!((reply.correlation_id.as_deref(), reply.priority), (Some("ID:1"), Some(8)));
+    assert_eq!(composer("", "<response ignore-reply-to='true'/>").response(&request, "<m@x>"), None);
+}
