@@ -260,10 +260,10 @@ impl Pulse {
         let (sends, wants) = header.split_once(',').unwrap_or_default();
         let interval = |theirs: &str| {
             let theirs = Duration::from_millis(theirs.trim().parse::<u32>().unwrap_or(0).into());
-            (!theirs.is_zero() && !self.offered.is_zero()).then(|| theirs.max(self.offered))
+            (!theirs.is_zero()).then(|| theirs.max(self.offered))
         };
         self.beat_every = interval(wants).map(|every| every / 2);
-        self.dead_after = interval(sends).map(|every| every * 3);
+        self.dead_after = interval(sends).filter(|_| !self.offered.is_zero()).map(|every| every * 3);
     }
 
     fn is_beat_due(&self) -> bool {

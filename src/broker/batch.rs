@@ -12,6 +12,7 @@ use super::message::{Destination, Message};
 #[derive(Debug)]
 pub struct Batch {
     dialect: &'static Dialect,
+    java_text: bool,
     sends: Step,
     records: Step,
     acks: Vec<Ack>,
@@ -27,8 +28,15 @@ pub struct Ack(pub(super) Vec<(&'static str, String)>);
 const TRANSACTION: &str = "batch";
 
 impl Batch {
-    pub(super) fn new(dialect: &'static Dialect) -> Self {
-        Self { dialect, sends: Step::default(), records: Step::default(), acks: Vec::new(), destinations: Vec::new() }
+    pub(super) fn new(dialect: &'static Dialect, java_text: bool) -> Self {
+        Self {
+            dialect,
+            java_text,
+            sends: Step::default(),
+            records: Step::default(),
+            acks: Vec::new(),
+            destinations: Vec::new(),
+        }
     }
 
     pub fn send(&mut self, destination: &Destination, message: Message) {
@@ -65,7 +73,7 @@ impl Batch {
             step.ask_receipt();
         }
         headers::write_destination(&mut step.wire, self.dialect, "destination-type", destination);
-        headers::write_message(&mut step.wire, self.dialect, message);
+        headers::write_message(&mut step.wire, self.dialect, message, self.java_text);
         if self.destinations.len() < 4 && !self.destinations.contains(destination) {
             self.destinations.push(destination.clone());
         }

@@ -29,6 +29,7 @@ pub struct Connection {
     version: Option<String>,
     peer: String,
     passcode: Option<Secret>,
+    java_text: bool,
     steps: Sender<Step>,
     events: Receiver<Event>,
     adapter: Stop,
@@ -39,6 +40,8 @@ pub struct Connection {
     /// What each unconfirmed step is for, to name it in an error.
     under_way: VecDeque<(u64, String)>,
     inboxes: Vec<VecDeque<Delivery>>,
+    /// The subscriptions that can be ended without losing what they hold.
+    plain: Vec<SubscriptionId>,
     has_shed: bool,
     flow_gauge: Option<Gauge>,
     ended: Option<Failure>,
@@ -72,6 +75,12 @@ impl Connection {
         Err(first.unwrap_or_else(|| Failure::bridge("connecting to the broker", "no url is given")))
     }
 
+    /// The connection in `kept`, or a new one if there is none or it has ended.
+    pub fn reuse<'a>(kept: &'a mut Option<Self>, options: &BrokerOptions, stop: &Stop) -> Result<&'a mut Self> {
+        let alive = kept.take().and_then(|mut connection| connection.poll().ok().map(|()| connection));
+        Ok(kept.insert(alive.map_or_else(|| Self::open(options, None, stop), Ok)?))
+    }
+
     pub fn dialect(&self) -> &'static Dialect {
         self.dialect
     }
@@ -94,6 +103,7 @@ impl Connection {
         }
         let id = SubscriptionId(self.inboxes.len());
         self.inboxes.push(VecDeque::new());
+        self.plain.extend(subscription.durable_name.is_none().then_some(id));
         let ticket = self.hand_over([subscription.step(self.dialect, id)], purpose);
         self.confirm(ticket).map(|()| id)
     }
@@ -106,7 +116,7 @@ impl Connection {
     }
 
     pub fn batch(&self) -> Batch {
-        Batch::new(self.dialect)
+        Batch::new(self.dialect, self.java_text)
     }
 
     /// Starts a batch on its way. Batches take effect in the order of their submission.
@@ -237,6 +247,7 @@ impl Connection {
             version: None,
             peer: endpoint.to_string(),
             passcode: options.passcode.clone(),
+            java_text: options.java_text,
             steps,
             events,
             adapter: own,
@@ -246,6 +257,7 @@ impl Connection {
             confirmed: 0,
             under_way: VecDeque::new(),
             inboxes: Vec::new(),
+            plain: Vec::new(),
             has_shed: false,
             flow_gauge: None,
             ended: None,
@@ -373,11 +385,14 @@ impl Connection {
     }
 }
 
-/// Lets what is on its way arrive, and frees the lock at once. An UNSUBSCRIBE could delete a durable backlog.
+/// Lets what is on its way arrive, and frees the lock at once.
 impl Drop for Connection {
     fn drop(&mut self) {
         if self.version.is_some() && self.poll().is_ok() && !self.steps.is_full() {
             let mut step = Step { after_receipts: true, ..Step::default() };
+            for id in self.plain.iter().filter(|_| self.dialect.counts_disconnects) {
+                step.wire.start("UNSUBSCRIBE").number("id", id.0).end();
+            }
             step.wire.start("DISCONNECT");
             step.ask_receipt().end();
             let ticket = self.hand_over([step], "disconnecting".to_owned());

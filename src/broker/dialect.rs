@@ -11,12 +11,14 @@ pub struct Dialect {
     /// False where a refused SEND is sure to fail its transaction. There a receipt would cost a disk sync each.
     pub(super) receipts_each_send: bool,
     pub selectors: bool,
-    /// Whether `message-id` is the same on redelivery.
-    pub stable_ids: bool,
+    pub(super) ids: Ids,
     /// Whether ObjectMessage and MapMessage travel as XML.
     pub objects: bool,
     /// Whether a connection is closed for holding a message too long.
     pub limits_holding: bool,
+    /// Whether a message that we give back by disconnecting comes closer to the dead-letter queue, unless we
+    /// unsubscribe first.
+    pub(super) counts_disconnects: bool,
     pub lock: Lock,
     pub(super) addressing: Addressing,
     pub(super) expiry: Expiry,
@@ -35,7 +37,18 @@ pub enum Lock {
     ClientId,
     /// A second SUBSCRIBE to an exclusive queue is refused.
     ExclusiveQueue,
+    /// The messages of one `JMSXGroupID` go to one consumer until it leaves. The journal makes a lock of that.
+    MessageGroup,
     None,
+}
+
+/// How much of `message-id` is the same on redelivery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ids {
+    Whole,
+    /// What follows the consumer's number. It is a small counter, so the timestamp is added.
+    AfterComma,
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +70,7 @@ pub(super) enum Expiry {
 /// What makes a body a TextMessage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TextMark {
-    /// `amq-msg-type:text`.
+    /// `amq-msg-type:text`. The broker may pass such text to Java unconverted.
     TypeHeader,
     /// Leaving out `content-length`.
     NoLength,
@@ -78,10 +91,11 @@ const ARTEMIS: Dialect = Dialect {
     atomic: true,
     receipts_each_send: true,
     selectors: true,
-    stable_ids: false,
+    ids: Ids::AfterComma,
     objects: false,
     limits_holding: false,
-    lock: Lock::ClientId,
+    counts_disconnects: true,
+    lock: Lock::MessageGroup,
     addressing: Addressing::RoutingType,
     expiry: Expiry::Instant,
     text: TextMark::NoLength,
@@ -96,9 +110,10 @@ const ACTIVEMQ: Dialect = Dialect {
     atomic: true,
     receipts_each_send: false,
     selectors: true,
-    stable_ids: true,
+    ids: Ids::Whole,
     objects: true,
     limits_holding: false,
+    counts_disconnects: false,
     lock: Lock::ClientId,
     addressing: Addressing::Prefix,
     expiry: Expiry::Instant,
@@ -117,9 +132,10 @@ const RABBITMQ: Dialect = Dialect {
     atomic: false,
     receipts_each_send: true,
     selectors: false,
-    stable_ids: false,
+    ids: Ids::Nothing,
     objects: false,
     limits_holding: true,
+    counts_disconnects: false,
     lock: Lock::ExclusiveQueue,
     addressing: Addressing::Prefix,
     expiry: Expiry::Lifetime,
@@ -136,9 +152,10 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     atomic: false,
     receipts_each_send: true,
     selectors: false,
-    stable_ids: false,
+    ids: Ids::Nothing,
     objects: false,
     limits_holding: true,
+    counts_disconnects: false,
     lock: Lock::None,
     addressing: Addressing::Prefix,
     expiry: Expiry::Instant,

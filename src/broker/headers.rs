@@ -1,12 +1,21 @@
 //! A message as one broker's frame, and back.
 
 use std::borrow::Cow;
+use std::sync::Once;
 
-use super::dialect::{Addressing, Dialect, Expiry, TextMark};
+use super::dialect::{Addressing, Dialect, Expiry, Ids, TextMark};
 use super::frame::{Frame, Wire};
+use super::java_text;
 use super::message::{Body, Destination, Message};
+use super::subscription::Unreadable;
 use crate::id::now_millis;
-use crate::limits;
+
+/// How to write the characters that `java_text` is about.
+enum Spelling {
+    Plain,
+    Json,
+    Java,
+}
 
 const OBJECT: &str = "jms-object-xml";
 const MAP: &str = "jms-map-xml";
@@ -14,7 +23,7 @@ const MAP: &str = "jms-map-xml";
 /// Whether some broker would take a property of this name as an order, or sets it itself.
 pub fn is_control_header(name: &str) -> bool {
     let prefixes =
-        ["_AMQ", "__AMQ", "AMQ_SCHEDULED_", "activemq.", "x-queue-", "x-max-", "x-dead-letter-", "x-stream-"];
+        ["_AMQ", "__AMQ", "__HDR_", "AMQ_SCHEDULED_", "activemq.", "x-queue-", "x-max-", "x-dead-letter-", "x-stream-"];
     prefixes.iter().any(|prefix| name.starts_with(prefix))
         || matches!(
             name,
@@ -66,7 +75,7 @@ pub(super) fn write_destination(wire: &mut Wire, dialect: &Dialect, type_header:
 }
 
 /// Writes the rest of a SEND frame.
-pub(super) fn write_message(wire: &mut Wire, dialect: &Dialect, message: Message) {
+pub(super) fn write_message(wire: &mut Wire, dialect: &Dialect, message: Message, java_text: bool) {
     wire.header("persistent", if message.persistent { "true" } else { "false" });
     if let Some(priority) = message.priority {
         wire.number("priority", priority);
@@ -76,7 +85,7 @@ pub(super) fn write_message(wire: &mut Wire, dialect: &Dialect, message: Message
         (Some(at), Expiry::Lifetime) => _ = wire.number("expiration", at.saturating_sub(now_millis()).max(1)),
         (None, _) => {}
     }
-    let reply_to = message.reply_to.as_ref().map(|destination| address(dialect, destination));
+    let reply_to = message.reply_to.as_ref().map(|destination| reply_address(dialect, destination));
     let optional = [
         ("content-type", message.content_type.as_deref()),
         ("correlation-id", message.correlation_id.as_deref()),
@@ -88,23 +97,32 @@ pub(super) fn write_message(wire: &mut Wire, dialect: &Dialect, message: Message
     for (name, value) in given.chain(own.map(|(name, value)| (name.as_str(), value.as_str()))) {
         wire.header(name, value);
     }
-    write_body(wire, dialect, message.body);
+    let spelling = match message.content_type {
+        Some(kind) if kind.starts_with("application/json") => Spelling::Json,
+        _ if java_text => Spelling::Java,
+        _ => Spelling::Plain,
+    };
+    write_body(wire, dialect, message.body, spelling);
 }
 
 /// The message in a MESSAGE frame, or why it cannot be read whole.
-pub(super) fn read_message(dialect: &Dialect, mut frame: Frame) -> Result<Message, String> {
+pub(super) fn read_message(dialect: &Dialect, mut frame: Frame) -> Result<Message, Unreadable> {
     let body = read_body(dialect, &mut frame)?;
-    let mut message = Message { body, ..Message::default() };
+    let id = frame.header("message-id").and_then(|id| match dialect.ids {
+        Ids::Whole => Some(id.to_owned()),
+        Ids::AfterComma => Some(format!("{}-{}", id.split_once(',')?.1, frame.header("timestamp")?)),
+        Ids::Nothing => None,
+    });
+    let mut message = Message { body, id, ..Message::default() };
     for (name, value) in frame.headers {
         let number = || value.parse::<i64>().ok().filter(|&number| number > 0);
         match name.as_str() {
             "content-type" => _ = message.content_type.get_or_insert(value),
             "correlation-id" => message.correlation_id = Some(value),
             "type" => message.kind = Some(value),
-            "reply-to" => message.reply_to = Some(destination_of(value)),
+            "reply-to" => message.reply_to = Some(reply_destination(dialect, &value)),
             "persistent" => message.persistent = value == "true",
             "priority" => message.priority = value.parse().ok().map(|priority: u8| priority.min(9)),
-            "message-id" if dialect.stable_ids => message.id = Some(value),
             "expires" if dialect.expiry == Expiry::Instant => message.expires = number(),
             "expiration" if dialect.expiry == Expiry::Lifetime => {
                 message.expires = number().map(|lifetime| lifetime.saturating_add(now_millis()));
@@ -122,27 +140,43 @@ pub(super) fn read_message(dialect: &Dialect, mut frame: Frame) -> Result<Messag
 }
 
 fn address<'a>(dialect: &Dialect, destination: &'a Destination) -> Cow<'a, str> {
+    match dialect.addressing {
+        Addressing::Prefix => qualified(destination, "/queue/", "/topic/"),
+        Addressing::RoutingType => destination.name().into(),
+    }
+}
+
+fn reply_address<'a>(dialect: &Dialect, destination: &'a Destination) -> Cow<'a, str> {
+    match dialect.addressing {
+        Addressing::Prefix => address(dialect, destination),
+        Addressing::RoutingType => qualified(destination, "queue://", "topic://"),
+    }
+}
+
+fn qualified<'a>(destination: &'a Destination, queue: &str, topic: &str) -> Cow<'a, str> {
     match destination {
-        _ if destination.name().starts_with('/') || dialect.addressing == Addressing::RoutingType => {
-            destination.name().into()
-        }
-        Destination::Queue(name) => ["/queue/", name].concat().into(),
-        Destination::Topic(name) => ["/topic/", name].concat().into(),
+        _ if destination.name().starts_with('/') => destination.name().into(),
+        Destination::Queue(name) => [queue, name].concat().into(),
+        Destination::Topic(name) => [topic, name].concat().into(),
     }
 }
 
-fn destination_of(address: String) -> Destination {
-    match (address.strip_prefix("/queue/"), address.strip_prefix("/topic/")) {
-        (Some(name), _) => Destination::Queue(name.to_owned()),
-        (_, Some(name)) => Destination::Topic(name.to_owned()),
-        _ => Destination::Queue(address),
+fn reply_destination(dialect: &Dialect, address: &str) -> Destination {
+    let (queues, topics): (&[&str], &[&str]) = match dialect.addressing {
+        Addressing::Prefix => (&["/queue/"], &["/topic/"]),
+        Addressing::RoutingType => (&["queue://", "temp-queue://"], &["topic://", "temp-topic://"]),
+    };
+    let strip = |prefixes: &[&str]| prefixes.iter().find_map(|prefix| address.strip_prefix(prefix));
+    match strip(topics) {
+        Some(name) => Destination::Topic(name.to_owned()),
+        None => Destination::Queue(strip(queues).unwrap_or(address).to_owned()),
     }
 }
 
-fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body) {
+fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body, spelling: Spelling) {
     let counted = match (&body, dialect.text) {
         (Body::Bytes(_), _) | (_, TextMark::None) => true,
-        // With a length, ActiveMQ would skip the transformation. XML holds no NUL.
+        // With a length, ActiveMQ would skip the transformation.
         (Body::Object(_) | Body::Map(_), _) => {
             wire.header("transformation", if matches!(body, Body::Object(_)) { OBJECT } else { MAP });
             false
@@ -153,7 +187,18 @@ fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body) {
         }
         (Body::Text(_) | Body::Empty, TextMark::NoLength) => false,
     };
-    let body = body.into_bytes();
+    let body = match body {
+        Body::Text(text) if dialect.text == TextMark::TypeHeader && java_text::is_needed(&text) => match spelling {
+            Spelling::Json => java_text::escape_json(&text),
+            Spelling::Java => java_text::encode(&text),
+            Spelling::Plain => {
+                static WARNING: Once = Once::new();
+                WARNING.call_once(|| log::warn!("a text holds an emoji or the like, which the JMS clients of an ActiveMQ without the fix for AMQ-8398 cannot read; if you have such clients, set java-text=\"true\" in <broker>"));
+                text.into_bytes()
+            }
+        },
+        body => body.into_bytes(),
+    };
     // An uncounted NUL would end the frame and make a command of the rest.
     if counted || memchr::memchr(0, &body).is_some() {
         wire.number("content-length", body.len());
@@ -161,18 +206,39 @@ fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body) {
     wire.end_with(body);
 }
 
-fn read_body(dialect: &Dialect, frame: &mut Frame) -> Result<Body, String> {
+fn read_body(dialect: &Dialect, frame: &mut Frame) -> Result<Body, Unreadable> {
     if frame.skipped {
-        return Err(format!("it is larger than the limit of {} MiB", limits::FRAME_BYTES >> 20));
+        return Err(Unreadable::TooLarge);
     }
     let bytes = std::mem::take(&mut frame.body);
-    let transformation = frame.header("transformation").filter(|_| dialect.objects);
-    let wrap = match (transformation, frame.header("content-length")) {
-        (Some(OBJECT), _) => Body::Object,
-        (Some(MAP), _) => Body::Map,
-        _ if bytes.is_empty() => return Ok(Body::Empty),
-        (Some(_), _) | (None, None) => Body::Text,
-        (None, Some(_)) => return Ok(Body::Bytes(bytes)),
+    let has = |name: &str| frame.header(name).is_some();
+    let is_text = match (frame.header("transformation").filter(|_| dialect.objects), dialect.text) {
+        (Some(OBJECT), _) => {
+            return Ok(String::from_utf8(bytes).map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Object));
+        }
+        (Some(MAP), _) => {
+            return Ok(String::from_utf8(bytes).map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Map));
+        }
+        (Some(_), _) => true,
+        _ if bytes.is_empty() && may_hide_a_body(dialect, frame) => return Err(Unreadable::Opaque),
+        // Artemis does not say, and most messages are text.
+        (None, TextMark::NoLength) => !has("filename") && !has("content-type") && !bytes.contains(&0),
+        (None, _) => !has("content-length"),
     };
-    Ok(String::from_utf8(bytes).map_or_else(|error| Body::Bytes(error.into_bytes()), wrap))
+    Ok(match bytes {
+        _ if bytes.is_empty() => Body::Empty,
+        _ if is_text => java_text::decode(bytes).map_or_else(Body::Bytes, Body::Text),
+        _ => Body::Bytes(bytes),
+    })
+}
+
+/// Java brokers hand over an ObjectMessage or MapMessage as an empty frame, which only its origin can betray.
+fn may_hide_a_body(dialect: &Dialect, frame: &Frame) -> bool {
+    let is_from_java = |name: &str| name == "__AMQ_CID" || name.starts_with("__HDR_") || name.starts_with("JMS_AMQP");
+    frame.header("content-type").is_none()
+        && match dialect.text {
+            TextMark::TypeHeader => frame.header("content-length").is_none(),
+            TextMark::NoLength => frame.headers.iter().any(|(name, _)| is_from_java(name)),
+            TextMark::None => false,
+        }
 }

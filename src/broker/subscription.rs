@@ -1,5 +1,7 @@
 //! Asking for messages, and what arrives.
 
+use std::fmt;
+
 use super::adapter::{Lease, Step};
 use super::batch::Ack;
 use super::dialect::{Dialect, Window};
@@ -19,6 +21,9 @@ pub struct Subscription {
     pub durable_name: Option<String>,
     /// Whether messages that do not fit into memory may be left for a later connection.
     pub sheds: bool,
+    /// Asks ActiveMQ for ObjectMessage and MapMessage as XML. It hangs up, without a word, if it lacks XStream or
+    /// does not trust a class.
+    pub objects: bool,
 }
 
 /// One subscription on one connection.
@@ -28,10 +33,17 @@ pub struct SubscriptionId(pub(super) usize);
 #[derive(Debug)]
 pub struct Delivery {
     /// The message, or why it cannot be read whole. Such a one must not be acknowledged.
-    pub message: Result<Message, String>,
+    pub message: Result<Message, Unreadable>,
     pub ack: Ack,
     /// Counts the message as in memory until it is dropped.
     pub lease: Option<Lease>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unreadable {
+    TooLarge,
+    /// It came empty, as an ObjectMessage or MapMessage does.
+    Opaque,
 }
 
 /// From this many on, a window means "everything".
@@ -39,7 +51,7 @@ pub const WHOLE_QUEUE: usize = 30_000;
 
 impl Subscription {
     pub fn new(source: Destination, window: usize) -> Self {
-        Self { source, window, selector: None, durable_name: None, sheds: false }
+        Self { source, window, selector: None, durable_name: None, sheds: false, objects: false }
     }
 
     pub(super) fn step(&self, dialect: &Dialect, id: SubscriptionId) -> Step {
@@ -49,14 +61,13 @@ impl Subscription {
         match dialect.window {
             Window::Count(name) => wire.number(name, self.window.min(WHOLE_QUEUE)),
             Window::Bytes(name) if self.window >= WHOLE_QUEUE => wire.number(name, -1),
-            Window::Bytes(name) => wire.number(name, (self.window * 4096).min(limits::BACKLOG_BYTES)),
+            Window::Bytes(name) => wire.number(name, (self.window * 2048).min(limits::BACKLOG_BYTES)),
         };
         if let Some(selector) = &self.selector {
             wire.header("selector", selector);
         }
         self.write_durable_name(wire, dialect);
-        if dialect.objects {
-            // Without it, an ObjectMessage looks like an empty text.
+        if dialect.objects && self.objects {
             wire.header("transformation", "jms-xml");
         }
         step.ask_receipt().end();
@@ -91,5 +102,17 @@ impl Delivery {
             Ack(vec![("message-id", copy("message-id")), ("subscription", copy("subscription"))])
         };
         Self { message: headers::read_message(dialect, frame), ack, lease }
+    }
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TooLarge => write!(out, "it is larger than the limit of {} MiB", limits::FRAME_BYTES >> 20),
+            Self::Opaque => out.write_str(
+                "it came without a body, as an ObjectMessage or MapMessage does unless the broker is ActiveMQ, \
+                 has XStream and trusts its classes (SERIALIZABLE_PACKAGES)",
+            ),
+        }
     }
 }
