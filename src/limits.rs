@@ -158,3 +158,7 @@ pub const SCHEDULE_JOINED_RUNS: usize = 100_000;
 
 /// How long a stopping bridge may take to finish what is in flight.
 pub const STOP_GRACE: Duration = Duration::from_secs(20);
+/// From SIGTERM to the exit, even if a thread is stuck.
+pub const EXIT_TIME: Duration = Duration::from_secs(25);
+/// A thread that is this late from a wait counts as stuck.
+pub const STUCK_TIME: Duration = Duration::from_secs(300);

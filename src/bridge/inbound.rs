@@ -1,0 +1,75 @@
+//! An inbound bridge: the mailbox loop, with filters and a transformer deciding what each mail becomes.
+
+use super::content::{Sorted, Sorter};
+use super::intake::{self, Handled, Handler, Link};
+use super::names::IntakeNames;
+use super::{Seat, policy, records};
+use crate::broker::{Body, BrokerOptions, Message};
+use crate::config::{Inbound, MultipartFormat};
+use crate::failure::{Failure, Result, Scope};
+use crate::transform::Registry;
+
+struct Bridge<'a> {
+    name: &'a str,
+    settings: &'a Inbound,
+    registry: &'a Registry,
+    seat: &'a Seat,
+    token: &'a str,
+    /// Missing before the first mail and after a panic.
+    sorter: Option<Sorter>,
+}
+
+pub fn run(name: &str, settings: &Inbound, broker: &BrokerOptions, registry: &Registry, seat: &Seat) -> Result<()> {
+    let names = IntakeNames::new(&settings.intake, &settings.target, broker);
+    let mut bridge = Bridge { name, settings, registry, seat, token: &names.token, sorter: None };
+    intake::run(&settings.intake, broker, &names, settings.maillog, seat, &mut bridge)
+}
+
+impl Bridge<'_> {
+    fn with_sorter<T>(&mut self, work: impl FnOnce(&mut Sorter) -> T) -> Result<T> {
+        let mut sorter = match self.sorter.take() {
+            Some(sorter) => sorter,
+            None => Sorter::new(self.settings, self.token, self.registry, &self.seat.stop)?,
+        };
+        let result = policy::catch_panic(Scope::Protected, "transforming the mail", || Ok(work(&mut sorter)))?;
+        self.sorter = Some(sorter);
+        Ok(result)
+    }
+}
+
+impl Handler for Bridge<'_> {
+    fn connected(&mut self, link: &mut Link, _records: Vec<String>) -> Result<()> {
+        let dialect = link.connection.dialect();
+        if self.settings.multipart_format == MultipartFormat::JmsObject && !dialect.objects {
+            let cause = format!("{} cannot make an ObjectMessage from STOMP", dialect.name);
+            return Err(Failure::bridge("checking the broker", cause).remedy("set multipart-format=\"json\""));
+        }
+        self.with_sorter(|_| ())
+    }
+
+    fn handle(&mut self, _link: &mut Link, raw: &[u8], mail_id: &str) -> Result<Handled> {
+        let settings = self.settings;
+        match self.with_sorter(|sorter| sorter.sort(raw, mail_id))?? {
+            Sorted::Deliver(message) => {
+                Ok(Handled { sends: vec![(settings.target.clone(), message)], ..Handled::default() })
+            }
+            Sorted::Reject { reason, notice, properties } => {
+                let copy = settings.reject_queue.clone().map(|queue| {
+                    let content_type = Some("message/rfc822".to_owned());
+                    let mail = Message { content_type, properties, ..Message::new(Body::Bytes(raw.to_vec())) };
+                    (queue, records::error(mail, self.name, &settings.intake.mailbox.to_string(), &reason))
+                });
+                let notice = notice.map(|notice| (settings.notice_queue.clone(), notice));
+                Ok(Handled {
+                    sends: copy.into_iter().chain(notice).collect(),
+                    rejection: Some(reason),
+                    ..Handled::default()
+                })
+            }
+        }
+    }
+
+    fn too_large(&mut self, start: &[u8], mail_id: &str) -> Failure {
+        self.with_sorter(|sorter| sorter.sort_oversized(start, mail_id)).unwrap_or_else(|failure| failure)
+    }
+}

@@ -1,0 +1,299 @@
+//! One pass over a listing. Fetching, publishing and settling overlap, and a mail is settled only once the broker has it.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use super::ledger::{Ledger, Standing};
+use super::triage::Turn;
+use super::{Handled, Intake, Link};
+use crate::bridge::policy::{self, MailFate};
+use crate::broker::{Batch, Ticket};
+use crate::failure::{Failure, Result, Scope};
+use crate::id::digest;
+use crate::limits;
+use crate::mail::{Content, Disposal, Fetched, Listed, Listing, MailId, Mailbox, Protocol};
+use crate::mime::Headers;
+use crate::usage::State;
+
+pub struct Pass<'a, 'b> {
+    intake: &'a mut Intake<'b>,
+    link: &'a mut Link,
+    mailbox: &'a mut dyn Mailbox,
+    /// Asked for and not yet read, by number.
+    requested: HashMap<u32, MailId>,
+    /// Follows the sizes of the mails read, to keep requests bounded in bytes.
+    usual_size: usize,
+    open: Option<OpenBatch>,
+    in_flight: VecDeque<SentBatch>,
+    published: usize,
+}
+
+pub struct Summary {
+    pub published: usize,
+    /// Mails that the pass did not get to.
+    pub waiting: usize,
+}
+
+struct OpenBatch {
+    batch: Batch,
+    records: String,
+    mails: Vec<Taken>,
+    since: Instant,
+}
+
+struct SentBatch {
+    ticket: Ticket,
+    bytes: usize,
+    mails: Vec<Taken>,
+}
+
+struct Taken {
+    id: MailId,
+    number: u32,
+    digest: u128,
+    rejection: Option<String>,
+    /// For the log, where it will be needed.
+    description: String,
+}
+
+/// What one request should bring in. Two are outstanding at a time.
+const REQUEST_BYTES: usize = 4 * 1024 * 1024;
+const BATCHES_IN_FLIGHT: usize = 2;
+/// On a slow link or with a slow transformer, a batch goes out before it is full.
+const BATCH_TIME: Duration = Duration::from_millis(100);
+
+impl<'a, 'b> Pass<'a, 'b> {
+    pub fn new(intake: &'a mut Intake<'b>, link: &'a mut Link, mailbox: &'a mut dyn Mailbox) -> Self {
+        Self {
+            intake,
+            link,
+            mailbox,
+            requested: HashMap::new(),
+            usual_size: REQUEST_BYTES / 32,
+            open: None,
+            in_flight: VecDeque::new(),
+            published: 0,
+        }
+    }
+
+    pub fn run(mut self, listing: Listing) -> Result<Summary> {
+        let started = Instant::now();
+        let wanted = self.choose(listing)?;
+        let mut rest = wanted.as_slice();
+        loop {
+            let is_pop3 = self.intake.settings.mailbox.protocol == Protocol::Pop3;
+            let overtime = is_pop3 && self.published > 0 && started.elapsed() > limits::POP3_PASS_TIME;
+            if !overtime && !self.intake.seat.stop.is_requested() {
+                rest = self.request(rest)?;
+            }
+            let Some(fetched) = self.mailbox.next()? else { break };
+            self.take(fetched)?;
+        }
+        self.publish(0)?;
+        self.mailbox.finish()?;
+        Ok(Summary { published: self.published, waiting: rest.len() })
+    }
+
+    /// Settles what needs no fetching, and returns the rest in the order of its turn.
+    fn choose(&mut self, Listing { mut mails, .. }: Listing) -> Result<Vec<Listed>> {
+        let (mut last, mut expunge, mut settle, mut flag) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let keeps = self.intake.keeps();
+        mails.retain(|mail| {
+            match (self.intake.ledger.standing(mail.id), mail.deleted) {
+                (Standing::Recorded(_) | Standing::Kept, _) if keeps => {}
+                // Somebody else's deletion.
+                (Standing::New | Standing::Kept, true) => {}
+                (Standing::Recorded(_), true) => expunge.push(mail.number),
+                (Standing::Kept, false) => settle.push(mail.number),
+                (Standing::New | Standing::Recorded(_), false) => match self.intake.triage.turn(mail.id) {
+                    Turn::Now => return true,
+                    Turn::Last => last.push(mail.clone()),
+                    Turn::Flag(failure) => flag.push((mail.number, failure)),
+                    Turn::Skip => {}
+                },
+            }
+            false
+        });
+        for (numbers, disposal) in [(expunge, &Disposal::Delete), (settle, &self.intake.settings.after_delivery)] {
+            if !numbers.is_empty() {
+                self.mailbox.settle(&numbers, disposal)?;
+            }
+        }
+        for (number, failure) in flag {
+            self.intake.seat.usage.figures().flagged += 1;
+            self.report("flagged", &format!("number={number}"), &failure);
+            self.mailbox.settle(&[number], &Disposal::Flag)?;
+        }
+        mails.append(&mut last);
+        Ok(mails)
+    }
+
+    /// Keeps the server a request ahead of us, and returns what is still to be asked for.
+    fn request<'m>(&mut self, wanted: &'m [Listed]) -> Result<&'m [Listed]> {
+        let size = (REQUEST_BYTES / self.usual_size.max(1)).clamp(1, limits::BATCH_MAILS);
+        let allowed = self.intake.quota.left().saturating_sub(self.requested.len());
+        let (now, later) = wanted.split_at(size.min(allowed).min(wanted.len()));
+        if now.is_empty() || self.requested.len() > size {
+            return Ok(wanted);
+        }
+        self.requested.extend(now.iter().map(|mail| (mail.number, mail.id)));
+        self.mailbox.request(now, self.intake.settings.max_size).map(|()| later)
+    }
+
+    fn take(&mut self, Fetched { number, content }: Fetched) -> Result<()> {
+        let Some(id) = self.requested.remove(&number) else { return Ok(()) };
+        match content {
+            Content::Whole(raw) => {
+                self.usual_size = raw.len().max(self.usual_size / 2);
+                self.take_whole(id, number, raw)?;
+            }
+            Content::TooLarge(start) => {
+                let failure = self.intake.handler.too_large(&start, &self.mail_id(id, 0));
+                self.fail(id, number, &start, &failure)?;
+            }
+            Content::Refused(failure) => self.fail(id, number, &[], &Failure { scope: Scope::Deferred, ..failure })?,
+            Content::Gone => {}
+        }
+        let is_due = |open: &OpenBatch| {
+            open.mails.len() >= limits::BATCH_MAILS
+                || open.batch.bytes() >= limits::BATCH_BYTES
+                || open.since.elapsed() > BATCH_TIME
+        };
+        if self.open.as_ref().is_some_and(is_due) { self.publish(BATCHES_IN_FLIGHT) } else { Ok(()) }
+    }
+
+    fn take_whole(&mut self, id: MailId, number: u32, raw: Vec<u8>) -> Result<()> {
+        let digest = digest(&[&raw]);
+        if self.intake.ledger.standing(id) == Standing::Recorded(digest) {
+            log::debug!("mail {number} has been published before");
+            return self.mailbox.settle(&[number], &self.intake.settings.after_delivery);
+        }
+        let alone = self.intake.triage.goes_alone(id);
+        if alone {
+            self.publish(0)?;
+        }
+        let mail_id = self.mail_id(id, digest);
+        let Handled { sends, records, rejection } = match self.intake.handler.handle(self.link, &raw, &mail_id) {
+            Ok(handled) => handled,
+            Err(failure) => return self.fail(id, number, &raw, &failure),
+        };
+        let is_logged = self.intake.maillog || rejection.is_some();
+        let description =
+            if is_logged { format!("mail-id={mail_id} {}", describe(number, &raw)) } else { String::new() };
+        drop(raw);
+        let open = self.open.get_or_insert_with(|| OpenBatch {
+            batch: self.link.connection.batch(),
+            records: String::new(),
+            mails: Vec::new(),
+            since: Instant::now(),
+        });
+        sends.into_iter().for_each(|(destination, message)| open.batch.send(&destination, message));
+        open.records.extend([&records, &Ledger::record(id, digest), "\n"]);
+        open.mails.push(Taken { id, number, digest, rejection, description });
+        self.intake.quota.spend();
+        if alone { self.publish(0) } else { Ok(()) }
+    }
+
+    /// Submits the open batch, and waits until no more than `allowed` are unconfirmed.
+    fn publish(&mut self, allowed: usize) -> Result<()> {
+        if let Some(OpenBatch { batch, records, mails, .. }) = self.open.take() {
+            let bytes = batch.bytes();
+            self.in_flight.push_back(SentBatch { ticket: self.link.submit(batch, &records), bytes, mails });
+        }
+        // A failure here shows again below, where it can be laid at a batch's door.
+        let polled = self.link.poll();
+        let rewrite =
+            allowed > 0 && self.link.needs_rewrite(self.intake.live_records() + (allowed + 1) * limits::BATCH_MAILS);
+        while let Some(oldest) = self.in_flight.front() {
+            let bytes: usize = self.in_flight.iter().map(|sent| sent.bytes).sum();
+            let must_wait = polled.is_err() || rewrite || self.in_flight.len() > allowed || bytes > REQUEST_BYTES;
+            if !must_wait && !self.link.connection.is_confirmed(oldest.ticket) {
+                break;
+            }
+            self.settle_oldest()?;
+        }
+        polled?;
+        if rewrite { self.intake.rewrite(self.link) } else { Ok(()) }
+    }
+
+    fn settle_oldest(&mut self) -> Result<()> {
+        let Some(SentBatch { ticket, mails, .. }) = self.in_flight.pop_front() else { return Ok(()) };
+        let intake = &mut *self.intake;
+        if let Err(failure) = self.link.connection.confirm(ticket) {
+            let later = self.in_flight.iter().flat_map(|sent| &sent.mails);
+            let in_doubt: Vec<MailId> = mails.iter().chain(later).map(|mail| mail.id).collect();
+            intake.quota.refund(in_doubt.len());
+            let at_once = intake.triage.note_refused(&in_doubt, &failure);
+            return Err(Failure { wait: at_once.then_some(Duration::ZERO), ..failure });
+        }
+        intake.triage.note_accepted();
+        let mut rejected = 0;
+        for Taken { id, digest, rejection, description, .. } in &mails {
+            intake.ledger.insert(*id, *digest);
+            if let Some(reason) = rejection {
+                log::info!("rejected mail {description}: {reason}");
+                rejected += 1;
+            }
+            if intake.maillog {
+                log::info!(target: "maillog", "{description} outcome={}", if rejection.is_some() { "rejected" } else { "delivered" });
+            }
+        }
+        self.published += mails.len();
+        intake.seat.usage.figures().rejected += rejected;
+        intake.seat.usage.count_transferred(mails.len() as u64 - rejected);
+        intake.seat.show(State::Running, None);
+        self.mailbox.settle(&mails.iter().map(|mail| mail.number).collect::<Vec<_>>(), &intake.settings.after_delivery)
+    }
+
+    fn fail(&mut self, id: MailId, number: u32, raw: &[u8], failure: &Failure) -> Result<()> {
+        let fate = match policy::mail_fate(failure, self.intake.settings.error_policy) {
+            Ok(fate) => fate,
+            // The mails before this one go through, so that a bridge that fails often still makes headway.
+            Err(failure) => return self.publish(0).and(Err(failure)),
+        };
+        let (intake, description) = (&mut *self.intake, describe(number, raw));
+        match fate {
+            MailFate::Delete => {
+                intake.seat.usage.figures().failed += 1;
+                // Should the server not let go of it, it must not fail anew at every pass.
+                intake.triage.postpone(id, intake.settings.interval);
+                self.report("deleted", &description, failure);
+                self.mailbox.settle(&[number], &Disposal::Delete)
+            }
+            MailFate::Flag => {
+                intake.seat.usage.figures().flagged += 1;
+                intake.triage.flag(id);
+                self.report("flagged", &description, failure);
+                self.mailbox.settle(&[number], &Disposal::Flag)
+            }
+            MailFate::TryLater => {
+                intake.seat.usage.figures().deferred += 1;
+                intake.triage.postpone(id, intake.settings.interval);
+                self.report("deferred", &description, failure);
+                Ok(())
+            }
+        }
+    }
+
+    fn report(&self, outcome: &str, description: &str, failure: &Failure) {
+        log::warn!("{outcome} mail {description}: {failure}");
+        self.intake.seat.usage.note_error(failure);
+        if self.intake.maillog {
+            log::info!(target: "maillog", "{description} outcome={outcome}");
+        }
+    }
+
+    fn mail_id(&self, id: MailId, content: u128) -> String {
+        format!("{:032x}", digest(&[self.intake.names.token.as_bytes(), Ledger::record(id, content).as_bytes()]))
+    }
+}
+
+/// Enough to find a mail again.
+fn describe(number: u32, raw: &[u8]) -> String {
+    let headers = Headers::parse(raw);
+    let field = |name: &str| {
+        let value: String = headers.get(name).unwrap_or_default().chars().take(200).collect();
+        format!(" {name}={value:?}")
+    };
+    format!("number={number}{} size={}", ["message-id", "from", "to", "subject"].map(field).concat(), raw.len())
+}
