@@ -1,5 +1,9 @@
 //! Moves mail into message queues, and queue messages out as mail, through any STOMP broker.
 
+pub mod cli;
+
+pub mod daemon;
+
 #[cfg(feature = "gateway")]
 pub mod gateway;
 

@@ -188,6 +188,19 @@ pub struct Rate {
 #[derive(Clone, Debug)]
 pub struct Pattern(pub regex::Regex);
 
+impl Config {
+    /// The bridge that an operator means by a full or a bare name.
+    pub fn find(&self, name: &str) -> Result<&Bridge, String> {
+        let named = |test: &dyn Fn(&&Bridge) -> bool| self.bridges.iter().filter(test).collect::<Vec<_>>();
+        let list = |bridges: &[&Bridge]| bridges.iter().map(|bridge| bridge.full_name()).collect::<Vec<_>>().join(", ");
+        match (&named(&|bridge| bridge.full_name() == name)[..], &named(&|bridge| bridge.name == name)[..]) {
+            ([bridge], _) | (_, [bridge]) => Ok(bridge),
+            (_, []) => Err(format!("there is no bridge {name:?}; the file has: {}", list(&named(&|_| true)))),
+            (_, several) => Err(format!("{name:?} names several bridges; write one of: {}", list(several))),
+        }
+    }
+}
+
 impl Bridge {
     /// The name that is unique in a configuration, such as `inbound/orders`.
     pub fn full_name(&self) -> String {

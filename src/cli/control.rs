@@ -1,0 +1,18 @@
+//! `start`, `stop`, `poll` and `reload`
+
+use lexopt::prelude::*;
+
+use super::{Outcome, Parser, need_file, say, unexpected};
+use crate::daemon::control;
+
+pub fn main(parser: &mut Parser, verb: &str) -> Outcome {
+    let (mut name, mut path) = (None, None);
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Value(value) if name.is_none() && verb != "reload" => name = Some(value.string()?),
+            Value(value) if path.is_none() => path = Some(value.into()),
+            other => return Err(unexpected(other)),
+        }
+    }
+    say(control::ask(&need_file(path)?, verb, &name.unwrap_or_default())?.as_str().unwrap_or_default())
+}

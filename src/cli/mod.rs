@@ -1,0 +1,119 @@
+//! The command line: one file for each subcommand.
+
+mod check;
+mod control;
+mod logging;
+mod run;
+mod status;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use lexopt::prelude::*;
+use lexopt::{Arg, Parser};
+
+use crate::config::{self, Config};
+use crate::daemon::control::Refusal;
+use crate::failure::Failure;
+use crate::transform::Registry;
+
+/// Why a command ends early or badly.
+enum Exit {
+    Help,
+    /// Status 1. Without words, they have been said already.
+    Failed(String),
+    /// Status 2: the usage or the configuration.
+    Wrong(String),
+}
+
+type Outcome<T = ()> = Result<T, Exit>;
+
+/// The whole program. A program of your own calls it with the transformers that it adds.
+pub fn main(registry: Registry) -> ExitCode {
+    logging::start();
+    let (words, status) = match dispatch(&mut Parser::from_env(), registry) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Exit::Help) => {
+            return say(include_str!("help.txt").trim_end()).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        }
+        Err(Exit::Failed(words)) => (words, 1),
+        Err(Exit::Wrong(words)) => (words, 2),
+    };
+    for line in words.lines() {
+        // With stderr gone, the status is all that is left to say.
+        let _ = writeln!(io::stderr(), "{}", logging::printable(line));
+    }
+    ExitCode::from(status)
+}
+
+fn dispatch(parser: &mut Parser, registry: Registry) -> Outcome {
+    let command = match parser.next()? {
+        Some(Value(command)) => command.string()?,
+        Some(Long("version") | Short('V')) => return say(concat!("mailbridge ", env!("CARGO_PKG_VERSION"))),
+        Some(other) => return Err(unexpected(other)),
+        None => return Err(usage("a command is missing")),
+    };
+    match command.as_str() {
+        "run" => run::main(parser, registry),
+        "check" => check::main(parser, &registry),
+        "status" => status::main(parser),
+        "start" | "stop" | "poll" | "reload" => control::main(parser, &command),
+        "help" => Err(Exit::Help),
+        _ => Err(usage(format!("there is no command {command:?}"))),
+    }
+}
+
+fn load(path: &Path, registry: &Registry) -> Outcome<Config> {
+    let config = config::load(path, &registry.registered())
+        .map_err(|faults| Exit::Wrong(faults.iter().map(|fault| format!("{fault}\n")).collect()))?;
+    config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+    Ok(config)
+}
+
+fn need_file(path: Option<PathBuf>) -> Outcome<PathBuf> {
+    path.ok_or_else(|| usage("the configuration FILE is missing"))
+}
+
+/// Prints a line. Unlike `println!`, it does not panic on a closed pipe.
+fn say(line: impl Display) -> Outcome {
+    writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Exit::Failed(String::new()),
+        _ => Exit::Failed(format!("cannot write the output: {error}")),
+    })
+}
+
+fn usage(words: impl Display) -> Exit {
+    Exit::Wrong(format!("mailbridge: {words}; see mailbridge --help"))
+}
+
+fn unexpected(argument: Arg<'_>) -> Exit {
+    match argument {
+        Long("help") | Short('h') => Exit::Help,
+        // It could be a URL with a password.
+        Value(_) => usage("there are too many arguments"),
+        option => option.unexpected().into(),
+    }
+}
+
+impl From<lexopt::Error> for Exit {
+    fn from(error: lexopt::Error) -> Self {
+        usage(error)
+    }
+}
+
+impl From<Failure> for Exit {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure.to_string())
+    }
+}
+
+impl From<Refusal> for Exit {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Wrong(words) => Self::Wrong(words),
+            Refusal::Failed(words) => Self::Failed(words),
+        }
+    }
+}

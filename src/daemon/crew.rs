@@ -1,0 +1,89 @@
+//! The threads of one running bridge.
+
+use std::thread::{self, JoinHandle};
+
+use crossbeam_channel::Sender;
+
+use super::Event;
+use crate::bridge::{self, Seat, Worker};
+use crate::broker::BrokerOptions;
+use crate::config::{Bridge, Role};
+use crate::failure::{Failure, Result};
+use crate::transform::Registry;
+use crate::usage::Usage;
+
+/// Dropping it asks the threads to stop.
+pub struct Crew {
+    pub seats: Vec<Seat>,
+    threads: Vec<JoinHandle<Result<()>>>,
+    /// Each thread holds a sender for as long as it works.
+    at_work: crossbeam_channel::Receiver<()>,
+}
+
+/// What all bridges of a daemon start with.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub registry: Registry,
+    pub once: bool,
+    pub events: Sender<Event>,
+}
+
+/// The standard library's default is set by the environment, and musl's own is too small for deeply nested mail.
+const STACK_BYTES: usize = 2 * 1024 * 1024;
+
+impl Crew {
+    pub fn start(bridge: &Bridge, broker: &BrokerOptions, usage: &Usage, surroundings: &Surroundings) -> Result<Self> {
+        let cannot_start =
+            |error| Failure::bridge("starting a thread", error).remedy("raise the limits on threads and open files");
+        let (working, at_work) = crossbeam_channel::bounded(0);
+        let mut crew = Self { seats: Vec::new(), threads: Vec::new(), at_work };
+        for worker in workers(bridge, broker, &surroundings.registry) {
+            let seat = Seat::new(usage, surroundings.once).map_err(cannot_start)?;
+            let (own_seat, working, events) = (seat.clone(), working.clone(), surroundings.events.clone());
+            let life = move || {
+                let result = worker(&own_seat);
+                drop(working);
+                // Nobody listens once the daemon has given up waiting.
+                let _ = events.send(Event::ThreadEnded);
+                result
+            };
+            let builder = thread::Builder::new().name(bridge.full_name()).stack_size(STACK_BYTES);
+            crew.threads.push(builder.spawn(life).map_err(cannot_start)?);
+            crew.seats.push(seat);
+        }
+        Ok(crew)
+    }
+
+    pub fn stop(&self) {
+        self.seats.iter().for_each(|seat| seat.stop.request());
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.seats.iter().any(|seat| seat.stop.is_requested())
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.at_work.try_recv().is_err_and(|error| error.is_disconnected())
+    }
+
+    /// Waits for the threads, and returns the first failure among them.
+    pub fn join(mut self) -> Result<()> {
+        let panicked = |_| Failure::bridge("running the bridge", "its thread panicked");
+        std::mem::take(&mut self.threads).into_iter().try_for_each(|thread| thread.join().map_err(panicked)?)
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+fn workers(bridge: &Bridge, broker: &BrokerOptions, registry: &Registry) -> Vec<Worker> {
+    match &bridge.role {
+        Role::Inbound(settings) => bridge::inbound_workers(&bridge.name, settings, broker, registry),
+        Role::Outbound(settings) => bridge::outbound_workers(&bridge.name, settings, broker, registry),
+        #[cfg(feature = "gateway")]
+        Role::Gateway(_) => Vec::new(),
+    }
+}

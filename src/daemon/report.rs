@@ -1,0 +1,99 @@
+//! The status of all bridges as JSON, and its way to a topic.
+
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_channel::Sender;
+use serde_json::{Value, json};
+
+use super::slot::Slot;
+use crate::broker::{Body, BrokerOptions, Connection, Destination, Message};
+use crate::config::Config;
+use crate::failure::Result;
+use crate::stop::Stop;
+
+/// Publishes the status from a thread of its own, so that a slow broker cannot hold up the daemon.
+pub struct Publisher {
+    reports: Sender<String>,
+    every: Duration,
+    last: Instant,
+}
+
+pub fn status(slots: &[Slot], broker: &BrokerOptions) -> Value {
+    let bridges: Vec<Value> = slots.iter().map(bridge_status).collect();
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "instance-id": broker.instance_id,
+        "time": time(SystemTime::now()),
+        "healthy": bridges.iter().all(|bridge| bridge["healthy"] == true),
+        "bridges": bridges,
+    })
+}
+
+fn bridge_status(slot: &Slot) -> Value {
+    let reading = slot.reading();
+    let figures = slot.usage.figures().clone();
+    json!({
+        "name": slot.bridge.full_name(),
+        "state": reading.state.name(),
+        "healthy": reading.state.is_healthy(),
+        "since": time(reading.since),
+        "next": reading.next.map(time),
+        "transferred": figures.transferred,
+        "rejected": figures.rejected,
+        "flagged": figures.flagged,
+        "deferred": figures.deferred,
+        "failed": figures.failed,
+        "last-transfer-time": figures.last_transfer.map(time),
+        "last-round-trip-time": figures.last_round_trip.map(time),
+        "last-error-time": figures.last_error.as_ref().map(|(at, _)| time(*at)),
+        "last-error": figures.last_error.map(|(_, error)| error),
+    })
+}
+
+fn time(time: SystemTime) -> Option<String> {
+    jiff::Timestamp::try_from(time).ok().map(|time| format!("{time:.0}"))
+}
+
+impl Publisher {
+    pub fn start(config: &Config) -> Option<Self> {
+        let (topic, broker) = (config.status_topic.clone()?, config.broker.clone());
+        let (reports, queue) = crossbeam_channel::bounded(1);
+        let started = Stop::new().and_then(|stop| {
+            thread::Builder::new().name("status".to_owned()).spawn(move || {
+                let (mut connection, mut was_failing) = (None, false);
+                for report in queue {
+                    let result = publish(&mut connection, &broker, &topic, report, &stop);
+                    if let (Err(failure), false) = (&result, was_failing) {
+                        log::warn!("{failure}");
+                    }
+                    was_failing = result.is_err();
+                }
+            })
+        });
+        started.inspect_err(|error| log::error!("cannot publish the status: {error}")).ok()?;
+        Some(Self { reports, every: config.collect_interval, last: Instant::now() })
+    }
+
+    /// Publishes if it is time, and says how long it is until the next.
+    pub fn tend(&mut self, status: impl FnOnce() -> Value) -> Duration {
+        if self.last.elapsed() >= self.every {
+            self.last = Instant::now();
+            // A report that cannot go now is overtaken by the next.
+            let _ = self.reports.try_send(status().to_string());
+        }
+        self.every.saturating_sub(self.last.elapsed())
+    }
+}
+
+fn publish(
+    kept: &mut Option<Connection>,
+    broker: &BrokerOptions,
+    topic: &Destination,
+    json: String,
+    stop: &Stop,
+) -> Result<()> {
+    let content_type = Some("application/json".to_owned());
+    Connection::reuse(kept, broker, stop)?
+        .send(topic, Message { body: Body::Text(json), content_type, ..Message::default() })
+}

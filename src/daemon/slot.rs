@@ -1,0 +1,99 @@
+//! One configured bridge: whether it should run, and getting it there.
+
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+use super::crew::{Crew, Surroundings};
+use crate::broker::BrokerOptions;
+use crate::config::Bridge;
+use crate::limits;
+use crate::usage::{Gauge, Reading, State, Usage};
+
+pub struct Slot {
+    pub bridge: Bridge,
+    pub usage: Usage,
+    pub crew: Option<Crew>,
+    /// An operator's `start` or `stop`. It holds until the schedule or the configuration says something new.
+    pub order: Option<bool>,
+    /// Gone from the configuration, or the daemon is ending.
+    pub retired: bool,
+    /// What the schedule, or else `enabled`, said last.
+    configured: Option<bool>,
+    /// Speaks for the bridge while no thread of it is at work.
+    gauge: Gauge,
+}
+
+impl Slot {
+    pub fn new(bridge: Bridge) -> Self {
+        let gauge = Gauge::new(State::Disabled);
+        Self { bridge, usage: Usage::default(), crew: None, order: None, retired: false, configured: None, gauge }
+    }
+
+    /// Starts or stops the threads as need be. Returns when the schedule next changes.
+    pub fn reconcile(&mut self, broker: &BrokerOptions, surroundings: &Surroundings) -> Option<Timestamp> {
+        let (configured, next_change) = self.consult_schedule();
+        if self.configured.replace(configured).is_some_and(|before| before != configured) {
+            self.order = None;
+        }
+        if self.crew.take_if(|crew| crew.has_ended()).is_some() {
+            log::info!("{} has stopped", self.bridge.full_name());
+        }
+        let wanted = !self.retired && self.order.unwrap_or(configured);
+        let state = match &self.crew {
+            None if wanted => self.start(broker, surroundings),
+            None if self.order.is_none() && !self.bridge.timetable.is_empty() => State::OutsideSchedule,
+            None => State::Disabled,
+            Some(crew) if wanted && !crew.is_stopping() => State::Running,
+            Some(crew) => {
+                crew.stop();
+                State::Stopping
+            }
+        };
+        self.gauge.set(
+            state,
+            next_change.filter(|_| state == State::OutsideSchedule).and_then(|time| SystemTime::try_from(time).ok()),
+        );
+        next_change
+    }
+
+    /// The state of the thread that is worst off.
+    pub fn reading(&self) -> Reading {
+        let own = self.gauge.read();
+        if self.is_stuck() {
+            self.usage.note_error(&"the bridge's thread is stuck, perhaps in a transformer; restart the daemon");
+            return Reading { state: State::Failing, ..own };
+        }
+        let threads = self.crew.iter().filter(|crew| !crew.is_stopping()).flat_map(|crew| &crew.seats);
+        threads.map(|seat| seat.gauge.read()).max_by_key(|reading| reading.state).unwrap_or(own)
+    }
+
+    /// Whether a thread has failed to come back from a wait, all of which have deadlines.
+    pub fn is_stuck(&self) -> bool {
+        self.crew.iter().flat_map(|crew| &crew.seats).any(|seat| seat.stop.lateness() > limits::STUCK_TIME)
+    }
+
+    fn consult_schedule(&self) -> (bool, Option<Timestamp>) {
+        let timetable = &self.bridge.timetable;
+        if timetable.is_empty() {
+            return (self.bridge.enabled, None);
+        }
+        let (now, zone) = (Timestamp::now(), TimeZone::system());
+        (timetable.is_open(now, &zone), timetable.next_change(now, &zone))
+    }
+
+    fn start(&mut self, broker: &BrokerOptions, surroundings: &Surroundings) -> State {
+        match Crew::start(&self.bridge, broker, &self.usage, surroundings) {
+            Ok(crew) => {
+                self.crew = Some(crew);
+                State::Running
+            }
+            Err(failure) => {
+                log::error!("{}: {failure}", self.bridge.full_name());
+                self.usage.note_error(&failure);
+                State::Failing
+            }
+        }
+    }
+}

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    mailbridge::cli::main(mailbridge::transform::Registry::default())
+}
