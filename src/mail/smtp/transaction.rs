@@ -95,7 +95,17 @@ impl Transaction {
 
     /// Takes the reply to the oldest command. An error means that the dialogue cannot go on.
     pub fn receive(&mut self, reply: &Reply, wire: &Wire) -> Result<()> {
-        let Some(step) = self.awaited.pop_front() else { return Ok(()) };
+        // Checked before the step is ticked off: with none left, the mail would count as accepted.
+        let Some(&step) = self.awaited.front() else { return Ok(()) };
+        let is_in_step = match step {
+            Step::Reset => reply.is_success(),
+            Step::Data => !reply.is_success(),
+            _ => reply.code / 100 != 3,
+        };
+        if !is_in_step {
+            return Err(wire.failure(format_args!("the relay's reply is out of step: {reply}")));
+        }
+        self.awaited.pop_front();
         let (subject, command) = match (step, reply.code / 100) {
             (Step::Data, 3) => {
                 self.unsent.push_back(if self.has_recipients() { Step::Content } else { Step::LoneDot });
@@ -104,9 +114,6 @@ impl Transaction {
             (Step::Content | Step::Chunk, 2) => {
                 self.last_reply = wire.quote(&reply.to_string());
                 return Ok(());
-            }
-            (Step::Data, 2) | (_, 3) | (Step::Reset, 4..) => {
-                return Err(wire.failure(format_args!("the relay's reply is out of step: {reply}")));
             }
             (_, 2) | (Step::Reset | Step::LoneDot, _) => return Ok(()),
             (Step::Mail, _) => (Subject::Sender, "MAIL FROM"),
