@@ -27,6 +27,14 @@ pub fn decode<'a>(bytes: &'a [u8], label: &str) -> Cow<'a, str> {
     }
 }
 
+/// The bytes behind a piece of a header that was decoded without a label, and turns out to have one.
+pub fn undo<'a>(text: &'a str, label: &str) -> Cow<'a, [u8]> {
+    match WINDOWS_1252.encode(text) {
+        (bytes, _, false) if Encoding::for_label(label.as_bytes()).is_some_and(|known| known != UTF_8) => bytes,
+        _ => text.as_bytes().into(),
+    }
+}
+
 fn from_utf7(bytes: &[u8]) -> String {
     let content_type = ParsedContentType { charset: "utf-7".into(), ..ParsedContentType::default() };
     match Body::new(bytes, &content_type, &None) {

@@ -227,7 +227,9 @@ impl<'p> Leaf<'p> {
                 out.extend_from_slice(&bytes);
                 return Ok(());
             }
-            self.content_type = Parameterized::parse("application/octet-stream; name=attached.eml");
+            let name = (self.content_type.value == "message/rfc822").then_some("attached.eml");
+            self.content_type = Parameterized::parse("application/octet-stream");
+            self.content_type.set("name", name);
         }
         self.write_header("base64", out)?;
         transfer::encode_base64(&bytes, out);

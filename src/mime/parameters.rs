@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
 use super::address::quote;
 use super::{charset, words};
@@ -94,7 +94,7 @@ fn join(pieces: &BTreeMap<u32, Piece>) -> String {
     for (index, piece) in pieces.values().enumerate() {
         let mut text = piece.text.as_str();
         if !piece.is_encoded {
-            bytes.extend_from_slice(text.as_bytes());
+            bytes.extend_from_slice(&charset::undo(text, label));
             continue;
         }
         if index == 0
@@ -103,7 +103,7 @@ fn join(pieces: &BTreeMap<u32, Piece>) -> String {
         {
             (label, text) = (charset, rest);
         }
-        bytes.extend(percent_decode_str(text));
+        bytes.extend(percent_decode(&charset::undo(text, label)));
     }
     charset::decode(&bytes, label).into_owned()
 }

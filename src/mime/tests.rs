@@ -118,6 +118,12 @@ fn header_text_is_decoded() {
 }
 
 #[test]
+fn raw_bytes_in_an_encoded_word_are_in_its_charset() {
+    let headers = Headers::parse(b"A: =?iso-8859-1?Q?Fr\xf6sche?=\nA: =?koi8-r?Q?\xc4=C1?=\nA: =?utf-8?Q?\xc3\xa9?=");
+    assert_eq!(Vec::from_iter(headers.all("a")), ["Frösche", "да", "é"]);
+}
+
+#[test]
 fn one_odd_address_spoils_no_other() {
     for (value, list) in [
         ("root (Cron Daemon)", "Cron Daemon <root>"),

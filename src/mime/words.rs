@@ -28,7 +28,7 @@ pub fn decode(text: &str) -> String {
         if word.is_base64 {
             pending.extend(transfer::decode_base64(word.text.as_bytes()).0);
         } else {
-            transfer::unescape(word.text.replace('_', " ").as_bytes(), &mut pending);
+            transfer::unescape(&charset::undo(&word.text.replace('_', " "), word.charset), &mut pending);
         }
         (pending_charset, rest) = (word.charset, after);
     }
