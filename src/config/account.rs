@@ -107,8 +107,7 @@ impl Server<'_> {
         if self.url.is_given() {
             self.host.refuse(format!("and {} cannot both be given", self.url.name));
         } else {
-            let host =
-                if self.host.is_given() { self.host.clone() } else { self.host.clone().or(session.fallback("host")) };
+            let host = self.host.clone().or(session.fallback("host"));
             (location.host, location.port) = host.need(url::host_and_port).unwrap_or_default();
         }
         location.port = session.port(either(location.port, &self.port, values::port));
@@ -117,7 +116,7 @@ impl Server<'_> {
 
     fn login(&self, element: &Element, location: &Location, session: &Session, log_in: bool) -> Option<Login> {
         let user = either(location.user.clone(), &self.user, values::name);
-        let user = user.or_else(|| session.fallback("user").read(values::name));
+        let user = user.or(session.fallback("user").read(values::name));
         let password = either(location.password.clone(), &self.password, values::secret);
         let tokens = element.child("oauth2");
         if tokens.exists() && password.is_some() {

@@ -145,6 +145,8 @@ impl<'a> Element<'a> {
     }
 
     fn children(&self, name: &str) -> Vec<Node<'a, 'a>> {
+        #[cfg(test)]
+        super::tests::note(name);
         self.asked.borrow_mut().push(name.to_owned());
         self.node.iter().flat_map(Node::children).filter(|child| child.tag_name().name() == name).collect()
     }

@@ -33,6 +33,8 @@ impl<'a> Properties<'a> {
     }
 
     pub fn get(&self, element: &Element<'a>, name: &str) -> Setting<'a> {
+        #[cfg(test)]
+        super::tests::note(name);
         self.asked.borrow_mut().push(name.to_owned());
         self.all.get(name).cloned().unwrap_or_else(|| element.absent(name))
     }

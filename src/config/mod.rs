@@ -15,6 +15,8 @@ mod scheduler;
 mod settings;
 mod source;
 mod swiftlet;
+#[cfg(test)]
+mod tests;
 mod transformer;
 mod url;
 mod values;

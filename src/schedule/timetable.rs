@@ -84,8 +84,12 @@ impl Timetable {
         let longest = self.schedules.iter().filter_map(Schedule::limit).max().unwrap_or_default();
         let first_day = zone.to_datetime(now.checked_sub(longest).unwrap_or(now)).date();
         let days = days_from(first_day).take_while(move |day| *day <= today);
+        let bursts: Vec<_> = self.schedules.iter().map(|schedule| (schedule, schedule.bursts())).collect();
         let limited = days.chain(days_from(today).skip(1).take(days_ahead)).flat_map(move |day| {
-            let mut windows: Vec<_> = self.schedules.iter().flat_map(|schedule| schedule.windows(day, zone)).collect();
+            let mut windows = Vec::new();
+            for (schedule, bursts) in bursts.iter().filter(|(schedule, _)| schedule.starts_on(day)) {
+                windows.extend(bursts.iter().filter_map(|burst| schedule.window(day, *burst, zone)));
+            }
             windows.sort_unstable();
             windows
         });
@@ -107,15 +111,16 @@ impl Schedule {
             && calendar::allows(&self.calendars, day)
     }
 
-    /// The limited runs that start on a day. Those that follow each other without a pause are one window.
-    fn windows(&self, day: Date, zone: &TimeZone) -> Vec<Window> {
-        let Some(limit) = self.limit().filter(|_| self.starts_on(day)) else { return Vec::new() };
+    /// The first and last start of each stretch of limited runs that follow each other without a pause.
+    fn bursts(&self) -> Vec<(u32, u32)> {
+        let Some(limit) = self.limit() else { return Vec::new() };
         let bursts = self.times.seconds().chunk_by(|earlier, later| u64::from(later - earlier) <= limit.as_secs());
-        let window = |burst: &[u32]| {
-            let end = instant(day, *burst.last()?, zone)?.checked_add(limit).unwrap_or(Timestamp::MAX);
-            Some((instant(day, *burst.first()?, zone)?, end))
-        };
-        bursts.filter_map(window).collect()
+        bursts.filter_map(|burst| Some((*burst.first()?, *burst.last()?))).collect()
+    }
+
+    fn window(&self, day: Date, (first, last): (u32, u32), zone: &TimeZone) -> Option<Window> {
+        let end = instant(day, last, zone)?.checked_add(self.limit()?).unwrap_or(Timestamp::MAX);
+        Some((instant(day, first, zone)?, end))
     }
 
     fn endless_start(&self, today: Date, zone: &TimeZone) -> Option<Timestamp> {
