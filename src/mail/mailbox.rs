@@ -12,7 +12,8 @@ pub trait Mailbox: Send {
     /// the mails up to and including the latter.
     fn list(&mut self, known: Option<(u32, u32)>) -> Result<Listing>;
 
-    /// Asks for mails without waiting for them. Of a mail over `limit` bytes, little more than that is downloaded.
+    /// Asks for mails without waiting for them. They come in this order, but for those that need a second try.
+    /// Of a mail over `limit` bytes, little more than that is downloaded.
     fn request(&mut self, mails: &[Listed], limit: usize) -> Result<()>;
 
     /// Reads the next requested mail. Each comes exactly once; `None` means that all have come.

@@ -49,11 +49,11 @@ impl Wire {
             secrets: Vec::new(),
             trace_level: if account.debug { Level::Info } else { Level::Trace },
         };
-        wire.set_patience(limits::GREETING_TIMEOUT);
+        wire.set_errand(Some(limits::GREETING_TIMEOUT));
         let greeting = wire.read(decoder).map_err(|failure| {
             failure.remedy("check the protocol and the port, and whether that port needs tls=\"implicit\"")
         })?;
-        wire.set_patience(Duration::MAX);
+        wire.set_errand(None);
         Ok((wire, greeting))
     }
 
@@ -62,9 +62,9 @@ impl Wire {
         Ok(Self { stream: self.stream.start_tls(&self.endpoint)?, unread: 0..0, ..self })
     }
 
-    /// Waits no longer than this for a reply, nor than the endpoint's timeout.
-    pub fn set_patience(&mut self, time: Duration) {
-        self.stream.set_read_timeout(time.min(self.endpoint.timeouts.read));
+    /// As `Stream::set_errand`, but never longer than the endpoint's timeout.
+    pub fn set_errand(&mut self, allowed: Option<Duration>) {
+        self.stream.set_errand(allowed.map(|allowed| allowed.min(self.endpoint.timeouts.read)));
     }
 
     /// Queues a command. It leaves at `flush`, or when a reply has to be waited for.

@@ -18,9 +18,9 @@ pub struct Socket {
     /// Unbuffered until `read_ahead`.
     tcp: BufReader<TcpStream>,
     stop: Stop,
-    pub timeouts: Timeouts,
-    /// When the connection began to be set up, for as long as that lasts.
-    pub opening_since: Option<Instant>,
+    timeouts: Timeouts,
+    /// The start and the time allowed of an exchange on which no mail depends.
+    errand: Option<(Instant, Duration)>,
     nonblocking: bool,
 }
 
@@ -43,7 +43,7 @@ impl Socket {
         tcp.set_read_timeout(Some(SLICE))?;
         tcp.set_write_timeout(Some(SLICE))?;
         let tcp = BufReader::with_capacity(0, tcp);
-        Ok(Self { tcp, stop: stop.clone(), timeouts, opening_since: Some(start), nonblocking: false })
+        Ok(Self { tcp, stop: stop.clone(), timeouts, errand: Some((start, timeouts.connect)), nonblocking: false })
     }
 
     /// Saves the two system calls that OpenSSL would spend on each record.
@@ -58,6 +58,10 @@ impl Socket {
     pub fn set_nonblocking(&mut self, on: bool) -> io::Result<()> {
         self.nonblocking = on;
         self.tcp().set_nonblocking(on)
+    }
+
+    pub fn set_errand(&mut self, allowed: Option<Duration>) {
+        self.errand = allowed.map(|allowed| (Instant::now(), allowed));
     }
 
     fn patiently(
@@ -75,8 +79,8 @@ impl Socket {
                 Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
                 outcome => return outcome,
             }
-            match self.opening_since {
-                Some(since) => keep_waiting(since, self.timeouts.connect, self.stop.is_requested())?,
+            match self.errand {
+                Some((since, allowed)) => keep_waiting(since, allowed, self.stop.is_requested())?,
                 None => keep_waiting(start, timeout, self.stop.is_overdue())?,
             }
         }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use native_tls::TlsStream;
 
@@ -31,7 +31,7 @@ impl Stream {
                     .remedy("check the host and the port, and that the server is running")
             })?,
         };
-        socket.opening_since = None;
+        socket.set_errand(None);
         let stream = Self(Transport::Clear(socket));
         if endpoint.tls == Tls::Implicit { stream.start_tls(endpoint) } else { Ok(stream) }
     }
@@ -39,9 +39,9 @@ impl Stream {
     /// Shakes hands, verifying the certificate and the host name.
     pub fn start_tls(self, endpoint: &Endpoint) -> Result<Self> {
         let Transport::Clear(mut socket) = self.0 else { return Ok(self) };
-        socket.opening_since = Some(Instant::now());
+        socket.set_errand(Some(endpoint.timeouts.connect));
         let mut stream = tls::handshake(socket.read_ahead(), endpoint)?;
-        stream.get_mut().opening_since = None;
+        stream.get_mut().set_errand(None);
         Ok(Self(Transport::Tls(stream)))
     }
 
@@ -50,8 +50,10 @@ impl Stream {
         self.socket().set_nonblocking(on)
     }
 
-    pub fn set_read_timeout(&mut self, timeout: Duration) {
-        self.socket().timeouts.read = timeout;
+    /// Begins an exchange on which no mail depends: it has this time in all, and ends when a stop is requested.
+    /// `None` goes back to the endpoint's timeouts.
+    pub fn set_errand(&mut self, allowed: Option<Duration>) {
+        self.socket().set_errand(allowed);
     }
 
     fn socket(&mut self) -> &mut Socket {

@@ -83,10 +83,10 @@ impl Connection {
 
     /// Makes sure that the server is still there, and has it report new mail.
     pub fn refresh(&mut self) -> Result<()> {
-        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        self.wire.set_errand(Some(limits::PROBE_TIMEOUT));
         let tag = self.end_idle().unwrap_or_else(|| self.send("NOOP"));
         let outcome = self.completion(tag)?;
-        self.wire.set_patience(Duration::MAX);
+        self.wire.set_errand(None);
         self.check(outcome)
     }
 
@@ -114,7 +114,7 @@ impl Connection {
     }
 
     pub fn log_out(mut self) {
-        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        self.wire.set_errand(Some(limits::PROBE_TIMEOUT));
         self.end_idle();
         // Its BYE is an error like any other, and nothing depends on it.
         let _ = self.run("LOGOUT");
@@ -219,7 +219,7 @@ impl Connection {
     }
 
     fn start_idle(&mut self) -> Result<()> {
-        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        self.wire.set_errand(Some(limits::PROBE_TIMEOUT));
         let tag = self.send("IDLE");
         match self.continuation()?.map(|outcome| self.wire.failure(outcome.words)) {
             None => self.idling = Some((tag, Instant::now())),

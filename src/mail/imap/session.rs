@@ -170,7 +170,8 @@ impl Session {
             Attempt::Partial => format!("(UID RFC822.SIZE BODY.PEEK[]<0.{}>)", limit.min(limits::MAIL_BYTES) + 1),
             Attempt::Whole | Attempt::Alone => "(UID BODY.PEEK[])".to_owned(),
         };
-        let batches = uids.chunks(if attempt == Attempt::Alone { 1 } else { usize::MAX });
+        // A server answers one command in the folder's order, so another order takes several.
+        let batches = uids.chunk_by(|uid, next| attempt != Attempt::Alone && uid < next);
         for (set, uids) in batches.flat_map(syntax::uid_sets) {
             let tag = self.push(format!("UID FETCH {set} {items}"), uids.clone(), Purpose::Fetch(attempt, limit));
             self.wanted.extend(uids.into_iter().map(|uid| (uid, Wanted { tag, attempt, limit, came_empty: false })));

@@ -15,8 +15,8 @@ pub enum Subject {
     Content,
 }
 
-/// Words by which relays refuse this client or account, whatever it sends.
-const ABOUT_US: [&str; 21] = [
+/// Words by which relays refuse this client, whatever it sends. Said of the content, they may mean its author.
+const ABOUT_THE_CLIENT: [&str; 11] = [
     "authentication required",
     "authentication is required",
     "not authenticated",
@@ -28,6 +28,10 @@ const ABOUT_US: [&str; 21] = [
     "ip name lookup failed",
     "invalid credentials for relay",
     "tenantattribution",
+];
+
+/// Words by which relays say that we have sent too much.
+const ABOUT_THE_RATE: [&str; 10] = [
     "throttl",
     "server busy",
     "concurrent connections",
@@ -45,7 +49,9 @@ pub fn scope(reply: &Reply, subject: Subject) -> Scope {
     let words: Vec<&str> = reply.text.split_whitespace().filter(|word| !word.contains('@')).collect();
     let status = words.first().copied().unwrap_or_default();
     let words = words.join(" ");
-    let is_about_us = mentions(&words, &ABOUT_US) && !mentions(&words, &["address rejected"]);
+    let is_about_client = subject != Subject::Content && mentions(&words, &ABOUT_THE_CLIENT);
+    let is_about_us =
+        (is_about_client || mentions(&words, &ABOUT_THE_RATE)) && !mentions(&words, &["address rejected"]);
     let is_daily_quota = status == "5.4.5" || subject != Subject::Recipient && mentions(&words, &["daily"]);
     match reply.code {
         530 | 538 => Scope::Bridge,
@@ -83,6 +89,7 @@ mod tests {
             (Recipient, 550, "relay not permitted", Scope::Protected),
             (Recipient, 550, "5.1.0 <a@example.test>: Sender address rejected: User unknown", Scope::Protected),
             (Sender, 552, "5.3.4 Message size exceeds fixed limit", Scope::Protected),
+            (Content, 550, "5.7.26 The From domain is not authenticated", Scope::Protected),
             (Content, 554, "5.7.0 Reject, id=1 - spam", Scope::Protected),
             (Recipient, 550, "5.1.1 <a@b.test>: User unknown in relay recipient table", Scope::Message),
             (Recipient, 552, "5.2.2 Mailbox over quota", Scope::Message),

@@ -1,6 +1,6 @@
 //! A connection to the relay, from the greeting to the login.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::codec::{Decoder, Reply};
 use crate::failure::{Failure, Result, Scope};
@@ -43,15 +43,15 @@ impl Connection {
             return Ok(());
         }
         self.is_reused = true;
-        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        self.wire.set_errand(Some(limits::PROBE_TIMEOUT));
         self.require("RSET")?;
-        self.wire.set_patience(Duration::MAX);
+        self.wire.set_errand(None);
         self.needs_reset = false;
         Ok(())
     }
 
     pub fn quit(mut self) {
-        self.wire.set_patience(limits::PROBE_TIMEOUT);
+        self.wire.set_errand(Some(limits::PROBE_TIMEOUT));
         // Every mail has its verdict, so nothing depends on the reply.
         let _ = self.run("QUIT");
     }
