@@ -4,3 +4,5 @@
 mod support;
 
 mod lab;
+mod login;
+mod oauth2;

@@ -1,0 +1,60 @@
+//! Mails that have stopped other bridges.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+use crate::scenario::Scenario;
+
+/// The parts that the multipart transformer makes of a mail with a text and this second part.
+fn parts_with(part: &str) -> Value {
+    let scenario = Scenario::imap(&[]).set("transformer-class", "MultipartTransformer");
+    let start = "Content-Type: multipart/mixed; boundary=b\r\n\r\n--b\r\n\r\nouter text\r\n--b\r\n";
+    scenario.server.state().put(format!("{start}{part}\r\n--b--\r\n"));
+    scenario.run_once().success();
+    serde_json::from_str(&scenario.delivered()[0]).unwrap()
+}
+
+#[test]
+fn a_bottomless_mail_is_set_aside_and_a_bare_one_is_delivered() {
+    let scenario = Scenario::imap(&[]).set("transformer-class", "MultipartTransformer").set("error-policy", "delete");
+    let level = |depth| format!("Content-Type: multipart/mixed; boundary=b{depth}x\r\n\r\n--b{depth}x\r\n");
+    scenario.server.state().put((0..5_000).map(level).collect::<String>());
+    scenario.server.state().put("X-Only: header\r\n\r\n");
+    scenario.run_once();
+    assert_eq!((scenario.delivered().len(), scenario.mails().len()), (1, 1));
+    assert_eq!((scenario.mails()[0].uid, scenario.mails()[0].flags.as_str()), (1, "\\Flagged"));
+}
+
+#[test]
+fn korean_and_unknown_charsets_are_read() {
+    let scenario = Scenario::imap(&[]);
+    for (charset, body) in [("ks_c_5601-1987", "vsiz5w=="), ("no-such-charset", "cGxhaW4=")] {
+        let header = format!("Content-Type: text/plain; charset={charset}\r\nContent-Transfer-Encoding: base64");
+        scenario.server.state().put(format!("{header}\r\n\r\n{body}\r\n"));
+    }
+    scenario.run_once().success();
+    scenario.assert_outcome(&["안녕", "plain"], &[]);
+}
+
+#[test]
+fn a_file_name_in_pieces_keeps_its_letters_and_its_extension() {
+    let name = "filename*1*=%BCfung; filename*0*=utf-8''Pr%C3; filename*2=\".pdf\"";
+    let parts =
+        parts_with(&format!("Content-Type: application/pdf\r\nContent-Disposition: attachment; {name}\r\n\r\nx"));
+    assert_eq!(parts[1]["filename"], "Prüfung.pdf");
+}
+
+#[test]
+fn winmail_dat_passes_byte_for_byte() {
+    let header = "Content-Type: application/ms-tnef; name=winmail.dat\r\nContent-Transfer-Encoding: base64";
+    let parts = parts_with(&format!("{header}\r\n\r\neJ8+IgAA/wo="));
+    assert_eq!((&parts[1]["filename"], &parts[1]["content"]), (&json!("winmail.dat"), &json!("eJ8+IgAA/wo=")));
+}
+
+#[test]
+fn an_attached_mail_stays_one_attachment_and_is_not_taken_for_the_body() {
+    let attached = "Subject: inner\r\nContent-Type: text/plain\r\n\r\ninner text";
+    let parts = parts_with(&format!("Content-Type: message/rfc822\r\n\r\n{attached}"));
+    assert_eq!((parts.as_array().unwrap().len(), &parts[0]["content"]), (2, &json!("outer text")));
+    assert_eq!(parts[1]["content"], BASE64_STANDARD.encode(attached));
+}

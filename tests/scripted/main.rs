@@ -1,0 +1,15 @@
+//! The binary against scripted peers, which behave well except where a test says otherwise. No server is needed.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod peer;
+mod scenario;
+
+mod content;
+mod imap;
+mod login;
+mod network;
+mod pop3;
+mod smtp;
+mod stomp;

@@ -1,0 +1,119 @@
+//! An IMAP server with one folder.
+
+use std::io;
+use std::sync::Mutex;
+
+use super::{Link, Mail, Store, sasl};
+
+pub const EXTENSIONS: &str = "AUTH=PLAIN,AUTH=XOAUTH2,IDLE,UIDPLUS,MOVE";
+
+pub fn serve(link: &mut Link, store: &Mutex<Store>) -> io::Result<()> {
+    if link.hear("", "GREETING")? {
+        link.say("* OK ready")?;
+    }
+    let mut announced = 0;
+    loop {
+        let line = command_line(link)?;
+        let (tag, command) = line.split_once(' ').unwrap();
+        let words: Vec<&str> = command.split(' ').collect();
+        if !link.hear(tag, command)? {
+            continue;
+        }
+        match words[..] {
+            ["STARTTLS"] => {
+                link.write(format!("{tag} OK go ahead\r\n{}", store.lock().unwrap().after_starttls).as_bytes())?;
+                link.start_tls()?;
+                continue;
+            }
+            ["AUTHENTICATE", mechanism] if !sasl(link, tag, "+ ", mechanism)? => continue,
+            ["IDLE"] => {
+                link.say("+ idling")?;
+                while !link.has_input()? {
+                    link.write(news(&store.lock().unwrap(), &mut announced).as_bytes())?;
+                }
+                link.line()?;
+            }
+            _ => {}
+        }
+        let answer = answer(&words, &mut store.lock().unwrap(), &mut announced);
+        link.say(&format!("{answer}{tag} OK done"))?;
+    }
+}
+
+/// A command with its literals in place.
+fn command_line(link: &mut Link) -> io::Result<String> {
+    let mut line = link.line()?;
+    while let Some((start, length)) = line.strip_suffix('}').and_then(|line| line.rsplit_once('{')) {
+        link.say("+ go on")?;
+        let literal = String::from_utf8(link.bytes(length.parse().unwrap())?).unwrap();
+        line = format!("{start}{literal}{}", link.line()?);
+    }
+    Ok(line)
+}
+
+/// The untagged part of the answer.
+fn answer(words: &[&str], store: &mut Store, announced: &mut u32) -> String {
+    let is_deleted = |mail: &Mail| mail.flags.contains("\\Deleted");
+    let inbox = store.inbox();
+    let search = |matches: &dyn Fn(&Mail) -> bool| {
+        let uids: String = inbox.iter().filter(|mail| matches(mail)).map(|mail| format!(" {}", mail.uid)).collect();
+        format!("* SEARCH{uids}\r\n")
+    };
+    let chosen =
+        |set: &str| inbox.iter().filter(|mail| holds(set, mail.uid, store.last_uid)).cloned().collect::<Vec<_>>();
+    match *words {
+        ["CAPABILITY"] => format!("* CAPABILITY IMAP4rev1 {}\r\n", store.extensions.replace(',', " ")),
+        ["SELECT" | "EXAMINE", ..] => {
+            *announced = store.last_uid;
+            format!("* {} EXISTS\r\n* OK [UIDVALIDITY {}] ok\r\n", inbox.len(), store.validity)
+        }
+        ["NOOP" | "IDLE"] => news(store, announced),
+        ["LOGOUT"] => "* BYE\r\n".to_owned(),
+        ["UID", "SEARCH", "ALL"] => search(&|_| true),
+        ["UID", "SEARCH", "DELETED"] => search(&is_deleted),
+        ["UID", "SEARCH", "UID", set] => search(&|mail| holds(set, mail.uid, store.last_uid)),
+        ["UID", "FETCH", set, .., body] => chosen(set).iter().map(|mail| fetch(mail, body, store)).collect(),
+        ["UID", "STORE", set, _, flag] => {
+            let stored = store.mails.iter_mut().filter(|mail| holds(set, mail.uid, 0));
+            stored.for_each(|mail| mail.flags += flag.trim_matches(['(', ')']));
+            String::new()
+        }
+        ["UID", verb @ ("COPY" | "MOVE"), set, folder] => {
+            let folder = folder.trim_matches('"');
+            let copies = chosen(set).into_iter().map(|mail| Mail { uid: 0, folder: folder.to_owned(), ..mail });
+            store.mails.extend(copies);
+            expunge(store, |mail| verb == "MOVE" && holds(set, mail.uid, 0))
+        }
+        ["UID", "EXPUNGE", set] => expunge(store, |mail| is_deleted(mail) && holds(set, mail.uid, 0)),
+        ["EXPUNGE"] => expunge(store, is_deleted),
+        ["LOGIN" | "AUTHENTICATE" | "CREATE", ..] => String::new(),
+        _ => panic!("unknown IMAP command {words:?}"),
+    }
+}
+
+fn news(store: &Store, announced: &mut u32) -> String {
+    let is_news = std::mem::replace(announced, store.last_uid) < store.last_uid;
+    if is_news { format!("* {} EXISTS\r\n", store.inbox().len()) } else { String::new() }
+}
+
+fn fetch(mail: &Mail, item: &str, store: &Store) -> String {
+    let asked = item.split_once("<0.").map(|(_, length)| length.trim_end_matches(['>', ')']).parse().unwrap());
+    let given = asked.map_or(usize::MAX, |asked: usize| asked.min(store.partial_cap.unwrap_or(asked)));
+    let body = &mail.raw[..given.min(mail.raw.len())];
+    let (size, origin) = (mail.raw.len() * store.size_factor, if asked.is_some() { "<0>" } else { "" });
+    format!("* 1 FETCH (UID {} RFC822.SIZE {size} BODY[]{origin} {{{}}}\r\n{body})\r\n", mail.uid, body.len())
+}
+
+fn expunge(store: &mut Store, is_doomed: impl Fn(&Mail) -> bool) -> String {
+    let before = store.mails.len();
+    store.mails.retain(|mail| !is_doomed(mail));
+    "* 1 EXPUNGE\r\n".repeat(before - store.mails.len())
+}
+
+fn holds(set: &str, uid: u32, last_uid: u32) -> bool {
+    set.split(',').any(|range| {
+        let (from, to) = range.split_once(':').unwrap_or((range, range));
+        let (from, to) = (from.parse().unwrap(), to.parse().unwrap_or(last_uid));
+        (to.min(from)..=to.max(from)).contains(&uid)
+    })
+}
