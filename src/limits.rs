@@ -154,6 +154,15 @@ pub const SCHEDULE_DAYS: usize = 3000;
 /// Overlapping runs that are followed to find their end. Past that, the end is reported as not in sight.
 pub const SCHEDULE_JOINED_RUNS: usize = 100_000;
 
+// Commands
+
+/// Silence after which `receive` and `requeue` take a queue to be empty. STOMP has no way to ask.
+pub const DRAINED_AFTER: Duration = Duration::from_secs(1);
+/// What `check` reads of a mailbox, and `receive` without `--count` of a mailbox or under `--peek`.
+pub const LOOK_MESSAGES: usize = 100;
+/// What `receive --peek` gathers before it prints.
+pub const LOOK_BYTES: usize = 64 * MIB;
+
 // Daemon
 
 /// How long a stopping bridge may take to finish what is in flight.

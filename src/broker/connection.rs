@@ -310,6 +310,8 @@ impl Connection {
                     self.version = None;
                 }
             }
+            Event::Message(frame, _)
+                if frame.header("browser") == Some("end") && frame.header("message-id") == Some("0") => {}
             Event::Message(frame, lease) => {
                 let index = frame.header("subscription").and_then(|id| id.parse::<usize>().ok());
                 if let Some(inbox) = index.and_then(|index| self.inboxes.get_mut(index)) {

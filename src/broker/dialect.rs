@@ -14,6 +14,8 @@ pub struct Dialect {
     pub(super) ids: Ids,
     /// Whether ObjectMessage and MapMessage travel as XML.
     pub objects: bool,
+    /// Whether a queue can be read without taking from it.
+    pub(super) browses: bool,
     /// Whether a connection is closed for holding a message too long.
     pub limits_holding: bool,
     /// Whether a message that we give back by disconnecting comes closer to the dead-letter queue, unless we
@@ -93,6 +95,7 @@ const ARTEMIS: Dialect = Dialect {
     selectors: true,
     ids: Ids::AfterComma,
     objects: false,
+    browses: false,
     limits_holding: false,
     counts_disconnects: true,
     lock: Lock::MessageGroup,
@@ -112,6 +115,7 @@ const ACTIVEMQ: Dialect = Dialect {
     selectors: true,
     ids: Ids::Whole,
     objects: true,
+    browses: true,
     limits_holding: false,
     counts_disconnects: false,
     lock: Lock::ClientId,
@@ -134,6 +138,7 @@ const RABBITMQ: Dialect = Dialect {
     selectors: false,
     ids: Ids::Nothing,
     objects: false,
+    browses: false,
     limits_holding: true,
     counts_disconnects: false,
     lock: Lock::ExclusiveQueue,
@@ -154,6 +159,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     selectors: false,
     ids: Ids::Nothing,
     objects: false,
+    browses: false,
     limits_holding: true,
     counts_disconnects: false,
     lock: Lock::None,

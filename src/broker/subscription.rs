@@ -24,6 +24,8 @@ pub struct Subscription {
     /// Asks ActiveMQ for ObjectMessage and MapMessage as XML. It hangs up, without a word, if it lacks XStream or
     /// does not trust a class.
     pub objects: bool,
+    /// Nothing will be acknowledged. Where the broker can browse, the messages are not even marked as delivered.
+    pub browses: bool,
 }
 
 /// One subscription on one connection.
@@ -51,7 +53,12 @@ pub const WHOLE_QUEUE: usize = 30_000;
 
 impl Subscription {
     pub fn new(source: Destination, window: usize) -> Self {
-        Self { source, window, selector: None, durable_name: None, sheds: false, objects: false }
+        Self { source, window, selector: None, durable_name: None, sheds: false, objects: false, browses: false }
+    }
+
+    /// Whether another such subscription would get other messages.
+    pub fn takes_from_queue(&self) -> bool {
+        !self.browses && matches!(self.source, Destination::Queue(_))
     }
 
     pub(super) fn step(&self, dialect: &Dialect, id: SubscriptionId) -> Step {
@@ -67,6 +74,9 @@ impl Subscription {
             wire.header("selector", selector);
         }
         self.write_durable_name(wire, dialect);
+        if dialect.browses && self.browses {
+            wire.header("browser", "true");
+        }
         if dialect.objects && self.objects {
             wire.header("transformation", "jms-xml");
         }

@@ -1,18 +1,184 @@
-//! `check`
+//! `check`: what the file means, and whether its servers let us in. It changes nothing and takes no lock.
 
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use lexopt::prelude::*;
 
-use super::{Outcome, Parser, load, need_file, say, unexpected};
+use super::{Exit, Outcome, Parser, load, need_file, report, unexpected, waiting};
+use crate::bridge::names::IntakeNames;
+use crate::broker::{BrokerOptions, Connection, Destination, Dialect, Lock};
+use crate::config::{Bridge, Inbound, Intake, LedgerQueue, MultipartFormat, Outbound, Role};
+use crate::failure::Result;
+use crate::limits;
+use crate::mail::{self, Smtp, SmtpOptions};
+use crate::schedule::Timetable;
+use crate::stop::Stop;
 use crate::transform::Registry;
 
+struct Check<'a> {
+    broker: &'a BrokerOptions,
+    registry: &'a Registry,
+    stop: Stop,
+    /// Unknown while no broker has answered.
+    dialect: Option<&'static Dialect>,
+    /// Each relay is tried once, so that a wrong password cannot lock its account.
+    relays: Vec<(&'a SmtpOptions, Result<()>)>,
+    has_failed: bool,
+}
+
+const RUNS_SHOWN: usize = 3;
+
 pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
-    let mut path = None;
+    let (mut path, mut is_online, mut names) = (None, true, Vec::new());
     while let Some(argument) = parser.next()? {
         match argument {
-            Long("offline") => {}
+            Long("offline") => is_online = false,
+            Long("bridge") => names.push(parser.value()?.string()?),
             Value(value) if path.is_none() => path = Some(value.into()),
             other => return Err(unexpected(other)),
         }
     }
-    load(&need_file(path)?, registry)?.bridges.iter().try_for_each(|bridge| say(bridge.describe()))
+    let config = load(&need_file(path)?, registry)?;
+    let named = names.iter().map(|name| config.find(name).map_err(Exit::Wrong)).collect::<Outcome<Vec<_>>>()?;
+    let (broker, stop) = (&config.broker, Stop::new()?);
+    let mut check = Check { broker, registry, stop, dialect: None, relays: Vec::new(), has_failed: false };
+    if is_online {
+        check.brokers()?;
+    }
+    for bridge in config.bridges.iter().filter(|bridge| named.is_empty() || named.contains(bridge)) {
+        report(bridge.describe())?;
+        if !bridge.timetable.is_empty() {
+            report(format!("  next runs: {}", next_runs(&bridge.timetable)))?;
+        }
+        if is_online {
+            check.bridge(bridge)?;
+        }
+    }
+    if check.has_failed { Err(Exit::Failed(String::new())) } else { Ok(()) }
+}
+
+impl<'a> Check<'a> {
+    /// Of brokers that share a store only one listens, so one that answers is enough.
+    fn brokers(&mut self) -> Outcome {
+        let visit = |endpoint| {
+            let one = BrokerOptions { endpoints: vec![Clone::clone(endpoint)], ..self.broker.clone() };
+            (endpoint, Connection::open(&one, None, &self.stop).map(|connection| connection.dialect()))
+        };
+        let visits: Vec<_> = self.broker.endpoints.iter().map(visit).collect();
+        self.dialect = visits.iter().find_map(|(_, dialect)| dialect.as_ref().ok().copied());
+        self.has_failed = self.dialect.is_none();
+        visits.iter().try_for_each(|(endpoint, dialect)| match dialect {
+            Ok(dialect) => report(format!("ok: the broker at {endpoint} is {}", dialect.name)),
+            Err(failure) if self.has_failed => report(format!("FAILED: {failure}")),
+            Err(failure) => report(format!("not in use: {failure}")),
+        })
+    }
+
+    fn bridge(&mut self, bridge: &'a Bridge) -> Outcome {
+        match &bridge.role {
+            Role::Inbound(settings) => self.inbound(settings),
+            Role::Outbound(settings) => self.outbound(settings),
+            Role::Gateway(gateway) => {
+                let mut mailbox = mail::inspect(&gateway.intake.mailbox, &self.stop);
+                let count = waiting::list(mailbox.as_mut()).and_then(|mails| mailbox.finish().map(|()| mails.len()));
+                mailbox.close();
+                self.mailbox(&gateway.intake, count.map(|count| vec![format!("{count} waiting")]).map_err(Exit::from))?;
+                self.relay(&gateway.outbox.smtp)?;
+                self.dialect.map_or(Ok(()), |dialect| guarantee(intake_guarantee(&gateway.intake, dialect)))
+            }
+        }
+    }
+
+    fn inbound(&mut self, settings: &Inbound) -> Outcome {
+        let token = IntakeNames::new(&settings.intake, &settings.target, self.broker).token;
+        self.mailbox(&settings.intake, waiting::forecast(settings, &token, self.registry, &self.stop))?;
+        let Some(dialect) = self.dialect else { return Ok(()) };
+        if settings.multipart_format == MultipartFormat::JmsObject && !dialect.objects {
+            let remedy = "set multipart-format=\"json\"";
+            return self.fail(format!("{} cannot make an ObjectMessage from STOMP; {remedy}", dialect.name));
+        }
+        let mut words = intake_guarantee(&settings.intake, dialect);
+        if !settings.persistent {
+            words.push_str("; the messages are not persistent, so a restart of the broker loses them");
+        }
+        if matches!(settings.target, Destination::Topic(_)) {
+            words.push_str("; a topic keeps a message only for those who have subscribed");
+        }
+        guarantee(words)
+    }
+
+    fn outbound(&mut self, settings: &'a Outbound) -> Outcome {
+        self.relay(&settings.smtp)?;
+        let Some(dialect) = self.dialect else { return Ok(()) };
+        if settings.selector.is_some() && !dialect.selectors {
+            let remedy = "remove selector, and route in the broker";
+            return self
+                .fail(format!("{} would ignore the selector and deliver every message; {remedy}", dialect.name));
+        }
+        let repeats = limits::UNCONFIRMED_MAILS * settings.consumers;
+        guarantee(match settings.source {
+            Destination::Topic(_) if !settings.durable => {
+                "at most once; what is published while the bridge is away is missed, as durable is off".to_owned()
+            }
+            _ => format!("at least once; a crash repeats at most {repeats} mails"),
+        })
+    }
+
+    fn mailbox(&mut self, intake: &Intake, lines: Outcome<Vec<String>>) -> Outcome {
+        match lines.as_deref() {
+            Ok([summary, examples @ ..]) => {
+                report(format!("  ok: {} has {summary}", intake.mailbox))?;
+                examples.iter().try_for_each(|line| report(format!("  {line}")))
+            }
+            Err(Exit::Failed(words)) => self.fail(words),
+            _ => lines.map(drop),
+        }
+    }
+
+    fn relay(&mut self, options: &'a SmtpOptions) -> Outcome {
+        let known = self.relays.iter().find(|(known, _)| *known == options).map(|(_, result)| result.clone());
+        let result = known.unwrap_or_else(|| {
+            let mut smtp = Smtp::new(options, &self.stop);
+            let result = smtp.connect().inspect(|()| smtp.close());
+            self.relays.push((options, result.clone()));
+            result
+        });
+        match result {
+            Ok(()) if options.account.login.is_some() => report(format!("  ok: {options} accepts the login")),
+            Ok(()) => report(format!("  ok: {options} answers, and no login is configured")),
+            Err(failure) => self.fail(failure),
+        }
+    }
+
+    fn fail(&mut self, words: impl std::fmt::Display) -> Outcome {
+        self.has_failed = true;
+        report(format!("  FAILED: {words}"))
+    }
+}
+
+fn guarantee(words: String) -> Outcome {
+    report(format!("  guarantee: {words}"))
+}
+
+fn intake_guarantee(intake: &Intake, dialect: &Dialect) -> String {
+    let has_ledger = intake.ledger != LedgerQueue::None;
+    let words = match (has_ledger, dialect.atomic) {
+        (true, true) => "exactly once".to_owned(),
+        (true, false) => format!("at least once; a crash repeats at most {} mails", limits::BATCH_MAILS),
+        (false, _) => "at least once; with no ledger, a crash repeats the mails that were not yet removed".to_owned(),
+    };
+    match dialect.lock {
+        Lock::ClientId | Lock::ExclusiveQueue => words,
+        Lock::MessageGroup if has_ledger => words,
+        _ => words + "; there is no lock, so run only one copy",
+    }
+}
+
+fn next_runs(timetable: &Timetable) -> String {
+    let zone = TimeZone::system();
+    let local = |time: Timestamp| time.to_zoned_datetime(zone.clone()).strftime("%a %F %T %Z").to_string();
+    let runs = timetable.next_runs(Timestamp::now(), &zone, RUNS_SHOWN).into_iter();
+    let runs: Vec<String> =
+        runs.map(|(start, end)| format!("{} to {}", local(start), end.map_or("no end".to_owned(), local))).collect();
+    if runs.is_empty() { "none in sight".to_owned() } else { runs.join(", ") }
 }

@@ -27,11 +27,14 @@ pub fn start() {
 
 /// Text from outside can neither begin a line of its own nor drive the terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_unsafe = |letter: char| letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}');
-    if !text.contains(is_unsafe) {
+    if !text.contains(is_unprintable) {
         return text.into();
     }
     text.chars()
-        .map(|letter| if is_unsafe(letter) { letter.escape_default().to_string() } else { letter.into() })
+        .map(|letter| if is_unprintable(letter) { letter.escape_default().to_string() } else { letter.into() })
         .collect()
+}
+
+pub fn is_unprintable(letter: char) -> bool {
+    letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}')
 }

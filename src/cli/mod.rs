@@ -3,8 +3,15 @@
 mod check;
 mod control;
 mod logging;
+mod place;
+mod printer;
+mod reader;
+mod receive;
+mod requeue;
 mod run;
+mod send;
 mod status;
+mod waiting;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -41,10 +48,7 @@ pub fn main(registry: Registry) -> ExitCode {
         Err(Exit::Failed(words)) => (words, 1),
         Err(Exit::Wrong(words)) => (words, 2),
     };
-    for line in words.lines() {
-        // With stderr gone, the status is all that is left to say.
-        let _ = writeln!(io::stderr(), "{}", logging::printable(line));
-    }
+    words.lines().for_each(remark);
     ExitCode::from(status)
 }
 
@@ -60,6 +64,9 @@ fn dispatch(parser: &mut Parser, registry: Registry) -> Outcome {
         "check" => check::main(parser, &registry),
         "status" => status::main(parser),
         "start" | "stop" | "poll" | "reload" => control::main(parser, &command),
+        "send" => send::main(parser, &registry),
+        "receive" => receive::main(parser, &registry),
+        "requeue" => requeue::main(parser, &registry),
         "help" => Err(Exit::Help),
         _ => Err(usage(format!("there is no command {command:?}"))),
     }
@@ -84,6 +91,17 @@ fn say(line: impl Display) -> Outcome {
     })
 }
 
+/// Prints a line that may hold a peer's words.
+fn report(line: impl Display) -> Outcome {
+    say(logging::printable(&line.to_string()))
+}
+
+/// Prints a line that is no part of the result.
+fn remark(line: impl Display) {
+    // With stderr gone, the exit status is all that is left to say.
+    let _ = writeln!(io::stderr(), "{}", logging::printable(&line.to_string()));
+}
+
 fn usage(words: impl Display) -> Exit {
     Exit::Wrong(format!("mailbridge: {words}; see mailbridge --help"))
 }
@@ -100,6 +118,12 @@ fn unexpected(argument: Arg<'_>) -> Exit {
 impl From<lexopt::Error> for Exit {
     fn from(error: lexopt::Error) -> Self {
         usage(error)
+    }
+}
+
+impl From<io::Error> for Exit {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(format!("mailbridge: {error}"))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::limits;
 pub const ERROR_BRIDGE: &str = "errorBridge";
 pub const ERROR_SOURCE: &str = "errorSource";
 const ERROR_REASON: &str = "errorReason";
-const ERROR_TIME: &str = "errorTime";
+pub const ERROR_TIME: &str = "errorTime";
 const ERROR_FORMAT: &str = "errorFormat";
 /// The recipients still owed, where others have had the mail. Both kinds of entry use it.
 const RECIPIENTS: &str = "errorRecipients";

@@ -1,0 +1,149 @@
+//! `receive`: the messages of a queue or topic, or the mails of a mailbox.
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use lexopt::prelude::*;
+
+use super::place::{Directions, Place};
+use super::printer::Printer;
+use super::reader::{self, WINDOW};
+use super::{Exit, Outcome, Parser, remark, unexpected, usage, waiting};
+use crate::broker::{BrokerOptions, Destination, Subscription, WHOLE_QUEUE};
+use crate::mail::{self, Content, MailboxOptions};
+use crate::stop::Stop;
+use crate::transform::Registry;
+use crate::{config, limits};
+
+#[derive(Default)]
+struct Receiver {
+    printer: Printer,
+    count: Option<usize>,
+    wait: Option<Duration>,
+    /// Messages that were shown but not taken, since their files would be lost.
+    left: usize,
+}
+
+pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
+    let (mut directions, mut receiver, mut peeks) = (Directions::default(), Receiver::default(), false);
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long("json") => receiver.printer.is_json = true,
+            Long("save") => receiver.printer.folder = Some(parser.value()?.into()),
+            Long("peek") => peeks = true,
+            Long("count") => receiver.count = Some(parser.value()?.parse::<NonZeroUsize>()?.get()),
+            Long("wait") => {
+                let wait = config::parse_duration(&parser.value()?.string()?);
+                receiver.wait = Some(wait.map_err(|complaint| usage(format!("--wait {complaint}")))?);
+            }
+            Long(name) => directions.option(name.to_owned(), parser)?,
+            Value(word) => directions.words.push(word),
+            other => return Err(unexpected(other)),
+        }
+    }
+    match directions.resolve(registry)? {
+        Place::Broker(broker, source @ Destination::Queue(_), _) if peeks => receiver.peek(&broker, source)?,
+        Place::Broker(broker, source, _) => receiver.consume(&broker, source)?,
+        Place::Mailbox(mailbox) => receiver.read_mailbox(&mailbox)?,
+        Place::Relay(_) => return Err(usage("a relay cannot be read; name an imap:// or pop3:// mailbox")),
+    }
+    receiver.conclude()
+}
+
+impl Receiver {
+    /// A message is acknowledged only once all of it has been written.
+    fn consume(&mut self, broker: &BrokerOptions, source: Destination) -> Outcome {
+        let most = self.count.unwrap_or(usize::MAX);
+        let is_queue = matches!(source, Destination::Queue(_));
+        let subscription = Subscription::new(source, most.min(WINDOW));
+        reader::read(broker, &subscription, &reader::stop_on_signal()?, |reader| {
+            let mut last = None;
+            // A second pass meets them again.
+            self.left = 0;
+            while self.printer.shown < most
+                && let Some((message, ack)) = reader.next(self.patience())?
+            {
+                if self.printer.message(&message)? || !is_queue {
+                    let mut batch = reader.connection.batch();
+                    batch.acknowledge(ack);
+                    last = Some(reader.connection.submit(batch));
+                } else {
+                    self.left += 1;
+                    reader.leave()?;
+                }
+            }
+            Ok(last.map_or(Ok(()), |ticket| reader.connection.confirm(ticket))?)
+        })
+    }
+
+    /// The messages go back before any is printed, so that a pager cannot keep them from their consumers.
+    fn peek(&mut self, broker: &BrokerOptions, source: Destination) -> Outcome {
+        let most = self.count.unwrap_or(limits::LOOK_MESSAGES);
+        let subscription = Subscription { browses: true, ..Subscription::new(source, WHOLE_QUEUE) };
+        let (mut seen, mut is_cut_short) = (Vec::new(), false);
+        let outcome = reader::read(broker, &subscription, &reader::stop_on_signal()?, |reader| {
+            let (mut messages, mut bytes) = (Vec::new(), 0);
+            while messages.len() < most
+                && bytes < limits::LOOK_BYTES
+                && let Some((message, _)) = reader.next(self.patience())?
+            {
+                bytes += message.body.as_bytes().len();
+                messages.push(message);
+            }
+            is_cut_short = bytes >= limits::LOOK_BYTES || (self.count.is_none() && messages.len() == most);
+            seen = messages;
+            Ok(())
+        });
+        seen.iter().try_for_each(|message| self.printer.message(message).map(drop))?;
+        if is_cut_short {
+            remark(format!("these are the first {}, and there may be more", seen.len()));
+        }
+        outcome
+    }
+
+    fn read_mailbox(&mut self, options: &MailboxOptions) -> Outcome {
+        let (stop, start) = (Stop::new()?, Instant::now());
+        let mut mailbox = mail::inspect(options, &stop);
+        let mut mails = waiting::list(mailbox.as_mut())?;
+        while mails.len() < self.count.unwrap_or(1) && self.wait.is_some_and(|wait| start.elapsed() < wait) {
+            mailbox.finish()?;
+            stop.sleep(limits::DRAINED_AFTER);
+            mails = waiting::list(mailbox.as_mut())?;
+        }
+        let older = mails.len().saturating_sub(self.count.unwrap_or(limits::LOOK_MESSAGES));
+        waiting::fetch(mailbox.as_mut(), &mails[older..], limits::MAIL_BYTES, |number, content| {
+            match content {
+                Content::Whole(raw) => self.printer.mail(number, &raw)?,
+                Content::TooLarge(_) => {
+                    remark(format!("mail {number} is larger than {} MiB", limits::MAIL_BYTES >> 20))
+                }
+                Content::Refused(failure) => remark(failure),
+                Content::Gone => {}
+            }
+            Ok(())
+        })?;
+        if older > 0 {
+            remark(format!("these are the newest of {} mails; --count shows more", mails.len()));
+        }
+        Ok(())
+    }
+
+    fn patience(&self) -> Duration {
+        self.wait.unwrap_or_default().max(limits::DRAINED_AFTER)
+    }
+
+    fn conclude(&self) -> Outcome {
+        let (shown, wanted) = (self.printer.shown, self.count.unwrap_or(1));
+        if self.left > 0 {
+            let remedy = "take them with --save FOLDER or --json";
+            return Err(Exit::Failed(format!("{} left on the queue, as files would be lost; {remedy}", self.left)));
+        }
+        if self.wait.is_some() && shown < wanted {
+            return Err(Exit::Failed(format!("{shown} of {wanted} came in time")));
+        }
+        if shown == 0 {
+            remark("there is nothing to receive");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! `send`: one mail, onto a queue or topic, or straight to a relay.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read};
+use std::path::{Path, PathBuf};
+
+use lexopt::prelude::*;
+
+use super::place::{Directions, Place};
+use super::{Exit, Outcome, Parser, remark, report, unexpected, usage};
+use crate::broker::{self, Body, BrokerOptions, Connection, Destination, Message};
+use crate::config::{Bridge, Role, Transformer};
+use crate::mail::{Smtp, SmtpOptions, Submission};
+use crate::mime::{Address, Draft, DraftPart, Mail};
+use crate::stop::Stop;
+use crate::transform::{self, Registry, WHOLE_MAIL};
+use crate::{id, limits};
+
+#[derive(Default)]
+struct Note {
+    /// By the names of the properties that an outbound bridge reads: `to`, `subject` and so on.
+    headers: Vec<(String, String)>,
+    properties: Vec<(String, String)>,
+    body: Option<String>,
+    is_html: bool,
+    attachments: Vec<PathBuf>,
+    is_multipart: bool,
+}
+
+/// What the body of a message holds.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Text,
+    Parts,
+    WholeMail,
+}
+
+const MEDIA_TYPES: [(&str, &str); 11] = [
+    ("csv", "text/csv"),
+    ("gif", "image/gif"),
+    ("html", "text/html"),
+    ("jpeg", "image/jpeg"),
+    ("jpg", "image/jpeg"),
+    ("json", "application/json"),
+    ("pdf", "application/pdf"),
+    ("png", "image/png"),
+    ("txt", "text/plain"),
+    ("xml", "application/xml"),
+    ("zip", "application/zip"),
+];
+
+pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
+    let (mut directions, mut note) = (Directions::default(), Note::default());
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Long(name @ ("from" | "to" | "cc" | "bcc" | "subject")) => {
+                note.add_header(name.to_owned(), parser.value()?.string()?)?;
+            }
+            Long("body") => note.body = Some(parser.value()?.string()?),
+            Long("html") => note.is_html = true,
+            Long("attach") => note.attachments.push(parser.value()?.into()),
+            Long("multipart") => note.is_multipart = true,
+            Long("property") => note.properties.push(property(&parser.value()?.string()?)?),
+            Long(name) => directions.option(name.to_owned(), parser)?,
+            Value(word) => directions.words.push(word),
+            other => return Err(unexpected(other)),
+        }
+    }
+    let stop = Stop::new()?;
+    match directions.resolve(registry)? {
+        Place::Broker(broker, destination, bridges) => {
+            let form = note.form(&destination, &bridges)?;
+            publish(&broker, &destination, note.into_message(form)?, &stop)
+        }
+        Place::Relay(relay) => post(&relay, note.into_submission()?, &stop),
+        Place::Mailbox(_) => Err(usage("a mailbox cannot be sent to; name its smtp:// relay")),
+    }
+}
+
+fn property(pair: &str) -> Outcome<(String, String)> {
+    let (name, value) = pair.split_once('=').ok_or_else(|| usage("--property takes NAME=VALUE"))?;
+    if broker::is_control_header(name) {
+        return Err(usage(format!("{name:?} cannot name a property, as brokers give it a meaning")));
+    }
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn publish(broker: &BrokerOptions, destination: &Destination, message: Message, stop: &Stop) -> Outcome {
+    let mut connection = Connection::open(broker, None, stop)?;
+    connection.send(destination, message)?;
+    report(format!("sent to {destination} at {}", connection.peer()))
+}
+
+fn post(relay: &SmtpOptions, submission: Submission, stop: &Stop) -> Outcome {
+    let mut smtp = Smtp::new(relay, stop);
+    smtp.submit(submission);
+    let verdict = smtp.verdict()?;
+    smtp.close();
+    if !verdict.accepted.is_empty() {
+        report(format!("sent to {} through {relay}: {}", verdict.accepted.join(", "), verdict.reply))?;
+    }
+    for refusal in &verdict.refused {
+        remark(format!("not sent to {}: {}", refusal.recipient, refusal.failure));
+    }
+    if verdict.refused.is_empty() { Ok(()) } else { Err(Exit::Failed(String::new())) }
+}
+
+impl Note {
+    fn add_header(&mut self, name: String, value: String) -> Outcome {
+        if name != "subject" {
+            Address::parse_valid(&name, &value).map_err(|failure| usage(failure.cause))?;
+        }
+        match self.headers.iter_mut().find(|(known, _)| *known == name) {
+            None => self.headers.push((name, value)),
+            Some(_) if name == "from" || name == "subject" => return Err(usage(format!("--{name} is given twice"))),
+            Some((_, list)) => list.extend([", ", &value]),
+        }
+        Ok(())
+    }
+
+    /// The form that the configuration's bridge for this destination reads, or else the plainest that will do.
+    fn form(&self, destination: &Destination, bridges: &[Bridge]) -> Outcome<Form> {
+        let reader = bridges.iter().find_map(|bridge| match &bridge.role {
+            Role::Outbound(settings) if settings.source == *destination => Some((bridge, &settings.transformer)),
+            _ => None,
+        });
+        let needs_parts = self.is_multipart || !self.attachments.is_empty();
+        match reader {
+            Some((_, Transformer::Multipart)) => Ok(Form::Parts),
+            Some((_, Transformer::Raw)) => Ok(Form::WholeMail),
+            Some((bridge, Transformer::Text)) if needs_parts => Err(Exit::Wrong(format!(
+                "{} would mail the parts as JSON text; set transformer-class=\"MultipartTransformer\"",
+                bridge.full_name()
+            ))),
+            _ => Ok(if needs_parts { Form::Parts } else { Form::Text }),
+        }
+    }
+
+    fn into_message(mut self, form: Form) -> Outcome<Message> {
+        let (content_type, body) = match form {
+            Form::Text => (format!("{}; charset=utf-8", self.text_type()), Body::Text(self.take_body()?)),
+            Form::Parts => {
+                let json = transform::parts_to_json(&Mail::parse(&self.compose(Vec::new())?)?);
+                ("application/json".to_owned(), Body::Text(json))
+            }
+            Form::WholeMail => (WHOLE_MAIL.to_owned(), Body::Bytes(self.compose(self.mail_headers())?)),
+        };
+        let mut message = Message { content_type: Some(content_type), ..Message::new(body) };
+        self.properties.into_iter().chain(self.headers).for_each(|(name, value)| message.set_property(&name, value));
+        Ok(message)
+    }
+
+    fn into_submission(mut self) -> Outcome<Submission> {
+        let (senders, recipients) = (self.addresses(&["from"]), self.addresses(&["to", "cc", "bcc"]));
+        let (Some(sender), false, true) = (senders.first(), recipients.is_empty(), self.properties.is_empty()) else {
+            return Err(usage("a relay needs --from and --to, and takes no --property"));
+        };
+        let domain = sender.domain().filter(|domain| domain.is_ascii()).unwrap_or("localhost");
+        let mut headers = self.mail_headers();
+        headers.push(("Message-ID".to_owned(), format!("<{:032x}@{domain}>", id::unique())));
+        let recipients = recipients.into_iter().map(|recipient| recipient.address).collect();
+        Ok(Submission { sender: sender.address.clone(), recipients, data: self.compose(headers)? })
+    }
+
+    fn addresses(&self, names: &[&str]) -> Vec<Address> {
+        let lists = self.headers.iter().filter(|(name, _)| names.contains(&name.as_str()));
+        lists.flat_map(|(_, list)| Address::parse_list(list)).collect()
+    }
+
+    fn mail_headers(&self) -> Vec<(String, String)> {
+        self.headers.iter().map(|(name, value)| (name[..1].to_uppercase() + &name[1..], value.clone())).collect()
+    }
+
+    fn compose(&mut self, headers: Vec<(String, String)>) -> Outcome<Vec<u8>> {
+        let body = self.take_body()?;
+        let mut room = limits::MAIL_BYTES.saturating_sub(body.len());
+        let mut parts = vec![DraftPart::text(self.text_type(), body)];
+        for path in &self.attachments {
+            let bytes = read(File::open(path), &path.to_string_lossy(), room)?;
+            room -= bytes.len();
+            parts.push(DraftPart::file(
+                media_type(path),
+                &path.file_name().unwrap_or_default().to_string_lossy(),
+                bytes,
+            ));
+        }
+        Ok(Draft { headers, parts }.compose()?)
+    }
+
+    fn take_body(&mut self) -> Outcome<String> {
+        if let Some(body) = self.body.take() {
+            return Ok(body);
+        }
+        if io::stdin().is_terminal() {
+            remark("Type the body, and end it with Ctrl-D.");
+        }
+        String::from_utf8(read(Ok(io::stdin()), "the standard input", limits::MAIL_BYTES)?)
+            .map_err(|_| usage("the standard input is not UTF-8 text, so send it as a file with --attach"))
+    }
+
+    fn text_type(&self) -> &'static str {
+        if self.is_html { "text/html" } else { "text/plain" }
+    }
+}
+
+fn read(source: io::Result<impl Read>, name: &str, room: usize) -> Outcome<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match source.and_then(|source| source.take(room as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(size) if size <= room => Ok(bytes),
+        Ok(_) => Err(Exit::Wrong(format!("{name} takes the mail past the limit of {} MiB", limits::MAIL_BYTES >> 20))),
+        Err(error) => Err(Exit::Wrong(format!("cannot read {name}: {error}"))),
+    }
+}
+
+fn media_type(path: &Path) -> &'static str {
+    let extension = path.extension().unwrap_or_default();
+    let known = MEDIA_TYPES.iter().find(|(known, _)| extension.eq_ignore_ascii_case(known));
+    known.map_or("application/octet-stream", |(_, media_type)| media_type)
+}

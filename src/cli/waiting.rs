@@ -1,0 +1,91 @@
+//! The mails that wait in a mailbox: reading them, and forecasting for `check` what a bridge would do with them.
+
+use std::collections::BTreeMap;
+
+use super::Outcome;
+use crate::bridge::content::{Sorted, Sorter};
+use crate::bridge::policy::{self, MailFate};
+use crate::config::{Inbound, Transformer};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
+use crate::mail::{self, Content, Disposal, Listed, Mailbox};
+use crate::mime::Headers;
+use crate::stop::Stop;
+use crate::transform::Registry;
+
+/// Mails that are asked for at a time.
+const REQUEST: usize = 16;
+/// Mails that a forecast names one by one.
+const EXAMPLES: usize = 10;
+
+pub fn list(mailbox: &mut dyn Mailbox) -> Result<Vec<Listed>> {
+    Ok(mailbox.list(None)?.mails.into_iter().filter(|mail| !mail.deleted).collect())
+}
+
+/// Hands over each of these mails with its number, and says goodbye.
+pub fn fetch(
+    mailbox: &mut dyn Mailbox,
+    mails: &[Listed],
+    limit: usize,
+    mut each: impl FnMut(u32, Content) -> Outcome,
+) -> Outcome {
+    for request in mails.chunks(REQUEST) {
+        mailbox.request(request, limit)?;
+        while let Some(fetched) = mailbox.next()? {
+            each(fetched.number, fetched.content)?;
+        }
+    }
+    mailbox.finish()?;
+    mailbox.close();
+    Ok(())
+}
+
+/// A summary, and then a line for each of the first few mails that would not be delivered.
+pub fn forecast(settings: &Inbound, token: &str, registry: &Registry, stop: &Stop) -> Outcome<Vec<String>> {
+    // A transformer of the user's own could do anything, so it is not run.
+    let is_own =
+        matches!(settings.transformer, Transformer::Exec(_) | Transformer::Http { .. } | Transformer::Registered(_));
+    let transformer = if is_own { Transformer::Raw } else { settings.transformer.clone() };
+    let mut sorter = Sorter::new(&Inbound { transformer, ..settings.clone() }, token, registry, stop)?;
+    let mut mailbox = mail::inspect(&settings.intake.mailbox, stop);
+    let mails = list(mailbox.as_mut())?;
+    let first = &mails[..mails.len().min(limits::LOOK_MESSAGES)];
+    let (mut counts, mut examples) = (BTreeMap::<&str, usize>::new(), Vec::new());
+    let failed = |kind, failure: Failure| match policy::mail_fate(&failure, settings.intake.error_policy) {
+        Ok(MailFate::Delete) => (kind, Some(format!("would be DELETED: {failure}"))),
+        Ok(MailFate::Flag) => (kind, Some(format!("would be flagged: {failure}"))),
+        _ => (kind, Some(format!("would be tried later: {failure}"))),
+    };
+    fetch(mailbox.as_mut(), first, settings.intake.max_size, |number, content| {
+        let ((kind, detail), raw) = match content {
+            Content::Whole(raw) => match sorter.sort(&raw, "") {
+                Ok(Sorted::Deliver(_)) if is_own => (("for your transformer (not run)", None), raw),
+                Ok(Sorted::Deliver(_)) => (("to be delivered", None), raw),
+                Ok(Sorted::Reject { reason, .. }) => (("filtered", Some(format!("would be rejected: {reason}"))), raw),
+                Err(failure) if failure.scope == Scope::Message => (failed("for another transformer", failure), raw),
+                Err(failure) => (failed("unreadable", failure), raw),
+            },
+            Content::TooLarge(start) => (failed("too large", sorter.sort_oversized(&start, "")), start),
+            Content::Refused(failure) => (failed("unreadable", failure), Vec::new()),
+            Content::Gone => return Ok(()),
+        };
+        *counts.entry(kind).or_default() += 1;
+        if let Some(detail) = detail.filter(|_| examples.len() < EXAMPLES) {
+            let subject = Headers::parse(&raw).get("subject").unwrap_or_default();
+            examples.push(format!("  mail {number} \"{subject:.60}\" {detail}"));
+        }
+        Ok(())
+    })?;
+    let mut summary = format!("{} waiting", mails.len());
+    if settings.intake.after_delivery == Disposal::Keep {
+        summary.push_str(" or delivered before");
+    }
+    if first.len() < mails.len() {
+        summary.push_str(&format!("; of the first {}", first.len()));
+    }
+    let counts: Vec<String> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    if !counts.is_empty() {
+        summary.push_str(&format!(": {}", counts.join(", ")));
+    }
+    Ok([vec![summary], examples].concat())
+}
