@@ -55,7 +55,7 @@ impl Decoding {
         (!is_malformed && !text.contains('\0')).then_some(text)
     }
 
-    pub fn content_type<'a>(&'a self, message: &'a Message) -> Option<&'a str> {
+    fn content_type<'a>(&'a self, message: &'a Message) -> Option<&'a str> {
         let sources = [
             self.content_type.as_deref(),
             message.property("MM_MESSAGE_CONTENT_TYPE"),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::properties::{self, MAIL_ID, NOTICE_TO, VIA, VIA_HEADER};
 use super::response;
-use crate::broker::{Body, Destination, Message};
+use crate::broker::{Destination, Message};
 use crate::config::{self, Transformer};
 use crate::failure::{Failure, Result, Scope};
 use crate::limits;
@@ -58,12 +58,6 @@ impl Composer {
             .map_err(|cause| Failure::new(Scope::Protected, STEP, cause))?;
         if let Some(recipient) = self.notice_recipient(message) {
             return notice(message.body.as_bytes(), recipient, via);
-        }
-        if message.body == Body::Empty && self.decoding.content_type(message).is_none() {
-            let cause = "it has no body, which is also how an ObjectMessage or MapMessage arrives over STOMP";
-            let remedy = "on ActiveMQ, MultipartTransformer reads an ObjectMessage; \
-                          to mail messages without a body, set inbound-content-type=\"text/plain\"";
-            return Err(Failure::new(Scope::Protected, STEP, cause).remedy(remedy));
         }
         let outgoing = self.transformer.transform(message)?;
         let mut fields = self.fields_from(message);

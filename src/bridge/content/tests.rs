@@ -260,15 +260,12 @@ fn bytes_are_text_or_an_attachment() {
 #[test]
 fn a_body_that_cannot_be_read_is_protected() {
     for class in ["TextMessageTransformer", "MultipartTransformer", "RawTransformer"] {
-        for body in [Body::Empty, Body::Map("<map/>".into()), Body::Object("<date>1</date>".into())] {
+        for body in [Body::Map("<map/>".into()), Body::Object("<date>1</date>".into())] {
             let mut composer = composer(&format!("transformer-class='{class}'"), &addressed());
             let failure = composer.compose(&Message::new(body), "1").unwrap_err();
             assert!(failure.scope == Scope::Protected && failure.remedy.is_some(), "{failure}");
         }
     }
-    assert!(
-        composer("inbound-content-type='text/plain'", &addressed()).compose(&Message::new(Body::Empty), "1").is_ok()
-    );
 }
 
 #[test]
