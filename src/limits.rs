@@ -140,6 +140,8 @@ pub const GATEWAY_GUARD_PERIOD: Duration = Duration::from_secs(300);
 pub const GATEWAY_FAILED_LOGINS: usize = 5;
 /// Answers to one user's address for calls that were not authenticated.
 pub const GATEWAY_FREE_ANSWERS: usize = 40;
+/// How long `send` and `receive` wait for a gateway's answer.
+pub const GATEWAY_CLIENT_TIMEOUT: Duration = Duration::from_secs(300);
 
 // Configuration
 

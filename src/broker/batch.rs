@@ -95,7 +95,7 @@ impl Batch {
             second.ask_receipt().end();
         }
         second.after_receipts = true;
-        let mut last = Ack::step(&acks, true);
+        let mut last = Ack::step("ACK", &acks, true);
         last.after_receipts = !sends.wire.is_empty() || !second.wire.is_empty();
         [sends, second, last].into_iter().filter(|step| !step.wire.is_empty())
     }
@@ -103,10 +103,10 @@ impl Batch {
 
 impl Ack {
     /// Brokers handle frames in order, so the last one's receipt confirms them all.
-    pub(super) fn step(acks: &[Self], with_receipt: bool) -> Step {
+    pub(super) fn step(command: &str, acks: &[Self], with_receipt: bool) -> Step {
         let mut step = Step::default();
         for (index, Self(headers)) in acks.iter().enumerate() {
-            step.wire.start("ACK");
+            step.wire.start(command);
             for (name, value) in headers {
                 step.wire.header(name, value);
             }

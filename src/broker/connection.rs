@@ -112,7 +112,12 @@ impl Connection {
     pub fn unsubscribe(&mut self, subscription: &Subscription, id: SubscriptionId) -> Result<()> {
         let purpose = format!("unsubscribing from {}", subscription.source);
         let ticket = self.hand_over([subscription.removal(self.dialect, id)], purpose);
-        self.confirm(ticket)
+        self.confirm(ticket)?;
+        let unread = self.inboxes.get_mut(id.0).map(std::mem::take).unwrap_or_default();
+        if self.dialect.needs_nack && !unread.is_empty() {
+            self.push(Ack::step("NACK", &unread.into_iter().map(|delivery| delivery.ack).collect::<Vec<_>>(), false));
+        }
+        Ok(())
     }
 
     pub fn batch(&self) -> Batch {
@@ -138,7 +143,7 @@ impl Connection {
     /// Acknowledges without a receipt. The next batch that is confirmed confirms these too.
     pub fn acknowledge(&mut self, acks: &[Ack]) {
         if !acks.is_empty() {
-            self.push(Ack::step(acks, false));
+            self.push(Ack::step("ACK", acks, false));
         }
     }
 

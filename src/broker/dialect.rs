@@ -30,6 +30,8 @@ pub struct Dialect {
     pub(super) durable: (&'static str, &'static [(&'static str, &'static str)]),
     /// Whether a durable subscription must be left before it can be removed.
     pub(super) leaves_first: bool,
+    /// Whether what a subscription has not acknowledged stays ours after its end, until a NACK requeues it.
+    pub(super) needs_nack: bool,
 }
 
 /// How a name is kept to one holder.
@@ -57,6 +59,8 @@ pub(super) enum Ids {
 pub(super) enum Addressing {
     /// `/queue/name` and `/topic/name`.
     Prefix,
+    /// The same, with `%2F` for a slash in the name.
+    EscapedPrefix,
     /// The bare name, with the routing type in a header.
     RoutingType,
 }
@@ -105,6 +109,7 @@ const ARTEMIS: Dialect = Dialect {
     window: Window::Bytes("consumer-window-size"),
     durable: ("durable-subscription-name", &[]),
     leaves_first: false,
+    needs_nack: false,
 };
 
 const ACTIVEMQ: Dialect = Dialect {
@@ -125,6 +130,7 @@ const ACTIVEMQ: Dialect = Dialect {
     window: Window::Count("activemq.prefetchSize"),
     durable: ("activemq.subscriptionName", &[]),
     leaves_first: true,
+    needs_nack: false,
 };
 
 /// Before 5.14, a SEND without a receipt could fail and leave its transaction to commit.
@@ -142,12 +148,13 @@ const RABBITMQ: Dialect = Dialect {
     limits_holding: true,
     counts_disconnects: false,
     lock: Lock::ExclusiveQueue,
-    addressing: Addressing::Prefix,
+    addressing: Addressing::EscapedPrefix,
     expiry: Expiry::Lifetime,
     text: TextMark::None,
     window: Window::Count("prefetch-count"),
     durable: ("x-queue-name", &[("durable", "true"), ("auto-delete", "false")]),
     leaves_first: false,
+    needs_nack: true,
 };
 
 /// Relies on nothing beyond the STOMP specification.
@@ -169,6 +176,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     window: Window::Count("prefetch-count"),
     durable: ("durable-subscription-name", &[("durable", "true")]),
     leaves_first: false,
+    needs_nack: false,
 };
 
 impl Dialect {

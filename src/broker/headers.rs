@@ -76,7 +76,10 @@ pub(super) fn write_destination(wire: &mut Wire, dialect: &Dialect, type_header:
 
 /// Writes the rest of a SEND frame.
 pub(super) fn write_message(wire: &mut Wire, dialect: &Dialect, message: Message, java_text: bool) {
-    wire.header("persistent", if message.persistent { "true" } else { "false" });
+    // RabbitMQ takes `persistent:false` to mean a queue that ends with this connection.
+    if message.persistent {
+        wire.header("persistent", "true");
+    }
     if let Some(priority) = message.priority {
         wire.number("priority", priority);
     }
@@ -142,13 +145,19 @@ pub(super) fn read_message(dialect: &Dialect, mut frame: Frame) -> Result<Messag
 fn address<'a>(dialect: &Dialect, destination: &'a Destination) -> Cow<'a, str> {
     match dialect.addressing {
         Addressing::Prefix => qualified(destination, "/queue/", "/topic/"),
+        Addressing::EscapedPrefix => match qualified(destination, "/queue/", "/topic/") {
+            Cow::Owned(path) if destination.name().contains('/') => {
+                path.replace('/', "%2F").replacen("%2F", "/", 2).into()
+            }
+            path => path,
+        },
         Addressing::RoutingType => destination.name().into(),
     }
 }
 
 fn reply_address<'a>(dialect: &Dialect, destination: &'a Destination) -> Cow<'a, str> {
     match dialect.addressing {
-        Addressing::Prefix => address(dialect, destination),
+        Addressing::Prefix | Addressing::EscapedPrefix => address(dialect, destination),
         Addressing::RoutingType => qualified(destination, "queue://", "topic://"),
     }
 }
@@ -163,7 +172,7 @@ fn qualified<'a>(destination: &'a Destination, queue: &str, topic: &str) -> Cow<
 
 fn reply_destination(dialect: &Dialect, address: &str) -> Destination {
     let (queues, topics): (&[&str], &[&str]) = match dialect.addressing {
-        Addressing::Prefix => (&["/queue/"], &["/topic/"]),
+        Addressing::Prefix | Addressing::EscapedPrefix => (&["/queue/"], &["/topic/"]),
         Addressing::RoutingType => (&["queue://", "temp-queue://"], &["topic://", "temp-topic://"]),
     };
     let strip = |prefixes: &[&str]| prefixes.iter().find_map(|prefix| address.strip_prefix(prefix));

@@ -17,6 +17,7 @@ pub struct Gateway {
     pub intake: Intake,
     /// The outbound bridge that sends the gateway's mail. The gateway names its source and supplies its transformer.
     pub outbox: Outbound,
+    pub maillog: bool,
     pub service: Service,
 }
 
@@ -137,7 +138,8 @@ pub(super) fn read(element: &Element) -> Gateway {
     }
     let outbox = Outbound {
         smtp: account::smtp(element, &properties).0,
-        maillog: element.get("maillog-enabled").flag(false),
+        // Its lines would show subjects, which hold secrets.
+        maillog: false,
         source: Destination::Queue(String::new()),
         selector: None,
         // Java drops an update that another has overtaken.
@@ -158,7 +160,7 @@ pub(super) fn read(element: &Element) -> Gateway {
         default_headers: Vec::new(),
         response: Response::default(),
     };
-    Gateway { intake, outbox, service }
+    Gateway { intake, outbox, maillog: element.get("maillog-enabled").flag(false), service }
 }
 
 /// Tells each gateway the names that the whole configuration keeps for itself.

@@ -84,6 +84,9 @@ fn workers(bridge: &Bridge, broker: &BrokerOptions, registry: &Registry) -> Vec<
         Role::Inbound(settings) => bridge::inbound_workers(&bridge.name, settings, broker, registry),
         Role::Outbound(settings) => bridge::outbound_workers(&bridge.name, settings, broker, registry),
         #[cfg(feature = "gateway")]
+        Role::Gateway(settings) => crate::gateway::workers(settings, broker),
+        // The configuration has been refused.
+        #[cfg(not(feature = "gateway"))]
         Role::Gateway(_) => Vec::new(),
     }
 }

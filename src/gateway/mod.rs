@@ -1,4 +1,56 @@
 //! Publishing and subscribing by mail, in xmlBlaster's protocol.
+//!
+//! A gateway is two threads. One is the mailbox loop of an inbound bridge, with the `engine` deciding what a mail
+//! becomes. The other is an ordinary outbound bridge, which sends what the first puts on the `outbox` queue.
 
-pub mod engine;
+pub mod client;
+mod desk;
+mod engine;
+mod outbox;
 pub mod wire;
+
+use std::time::Duration;
+
+use crate::bridge::names::{IntakeNames, PREFIX};
+use crate::bridge::{self, Worker, intake};
+use crate::broker::{BrokerOptions, Destination};
+use crate::config::gateway::Gateway;
+use crate::config::{Outbound, Transformer};
+use crate::transform::Registry;
+use desk::Desk;
+use outbox::Outbox;
+
+const OUTBOX: &str = "outbox";
+
+pub fn workers(settings: &Gateway, broker: &BrokerOptions) -> Vec<Worker> {
+    let source = Destination::Queue(own_name(&names(settings, broker), OUTBOX));
+    let outbound = Outbound { source, transformer: Transformer::Registered(OUTBOX.into()), ..settings.outbox.clone() };
+    let service = settings.service.clone();
+    let registry = Registry::default().outbound(OUTBOX, move || Outbox::new(&service));
+    // A standby must not send, or updates could overtake each other. Under `--once`, sending comes last.
+    // The signal is a message; a channel that closes without one means that there is nothing to send.
+    let (start_sending, signal) = crossbeam_channel::bounded(1);
+    let sender = bridge::outbound_workers(&settings.service.name, &outbound, broker, &registry).pop();
+    let sending: Worker = Box::new(move |seat| {
+        seat.stop.expect_back_within(Duration::MAX);
+        signal.recv().ok().and(sender).map_or(Ok(()), |sender| sender(seat))
+    });
+    let (settings, broker) = (settings.clone(), broker.clone());
+    let serving: Worker = Box::new(move |seat| {
+        let names = names(&settings, &broker);
+        let mut desk = Desk::new(&settings, &names, seat, (!seat.once).then(|| start_sending.clone()));
+        intake::run(&settings.intake, &broker, &names, settings.maillog, seat, &mut desk)?;
+        let _ = start_sending.try_send(());
+        Ok(())
+    });
+    vec![serving, sending]
+}
+
+pub fn names(settings: &Gateway, broker: &BrokerOptions) -> IntakeNames {
+    IntakeNames::new(&settings.intake, &Destination::Queue(format!("{PREFIX}gateway")), broker)
+}
+
+/// A name in the broker that goes with the gateway's ledger.
+fn own_name(names: &IntakeNames, kind: &str) -> String {
+    format!("{PREFIX}{kind}.{}", names.lock.rsplit('.').next().unwrap_or_default())
+}

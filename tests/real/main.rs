@@ -4,6 +4,7 @@
 mod support;
 
 mod content;
+mod gateway;
 mod lab;
 mod login;
 mod oauth2;

@@ -43,6 +43,11 @@ pub trait Handler {
     fn snapshot(&self) -> Vec<String> {
         Vec::new()
     }
+
+    /// Whether the log must leave them out.
+    fn subjects_are_secret(&self) -> bool {
+        false
+    }
 }
 
 /// What the broker must have before a mail is settled.

@@ -178,8 +178,11 @@ impl<'a, 'b> Pass<'a, 'b> {
             Err(failure) => return self.fail(id, number, &raw, &failure),
         };
         let is_logged = self.intake.maillog || rejection.is_some();
-        let description =
-            if is_logged { format!("mail-id={mail_id} {}", describe(number, &raw)) } else { String::new() };
+        let description = if is_logged {
+            format!("mail-id={mail_id} {}", describe(self.intake, number, &raw))
+        } else {
+            String::new()
+        };
         drop(raw);
         let open = self.open.get_or_insert_with(|| OpenBatch {
             batch: self.link.connection.batch(),
@@ -251,7 +254,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             // The mails before this one go through, so that a bridge that fails often still makes headway.
             Err(failure) => return self.publish(0).and(Err(failure)),
         };
-        let (intake, description) = (&mut *self.intake, describe(number, raw));
+        let (description, intake) = (describe(self.intake, number, raw), &mut *self.intake);
         match fate {
             MailFate::Delete => {
                 intake.seat.usage.figures().failed += 1;
@@ -289,11 +292,12 @@ impl<'a, 'b> Pass<'a, 'b> {
 }
 
 /// Enough to find a mail again.
-fn describe(number: u32, raw: &[u8]) -> String {
+fn describe(intake: &Intake, number: u32, raw: &[u8]) -> String {
     let headers = Headers::parse(raw);
     let field = |name: &str| {
         let value: String = headers.get(name).unwrap_or_default().chars().take(200).collect();
         format!(" {name}={value:?}")
     };
-    format!("number={number}{} size={}", ["message-id", "from", "to", "subject"].map(field).concat(), raw.len())
+    let subject = if intake.handler.subjects_are_secret() { String::new() } else { field("subject") };
+    format!("number={number}{}{subject} size={}", ["message-id", "from", "to"].map(field).concat(), raw.len())
 }

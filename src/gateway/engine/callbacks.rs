@@ -17,17 +17,18 @@ pub(super) struct Ping {
 }
 
 impl Engine<'_> {
-    /// Takes a message from a feed, or gives it back if its session has no room or its subscription has ended.
-    pub fn deliver(&mut self, feed: u128, message: Message, now: i64) -> Option<Message> {
-        let found = self.state.sessions.iter().find_map(|(name, session)| {
-            Some((name.clone(), session.subscriptions.get(&feed).filter(|_| session.has_room())?.clone()))
-        });
-        let Some((session, subscription)) = found else { return Some(message) };
+    /// Takes a message from a feed that has room.
+    pub fn deliver(&mut self, feed: u128, message: Message, now: i64) {
+        let found =
+            self.state.feeds.get(&feed).and_then(|name| {
+                Some((name.clone(), self.state.sessions.get(name)?.subscriptions.get(&feed)?.clone()))
+            });
+        let Some((session, subscription)) = found else { return };
         let (terms, seen) = (subscription.terms, self.stamp(now));
         if message.body.as_bytes().len() > limits::GATEWAY_PAYLOAD_BYTES {
             let reason = format!("it is larger than the gateway's {} bytes", limits::GATEWAY_PAYLOAD_BYTES);
             self.effects.dead.push((terms.source, message, reason));
-            return None;
+            return;
         }
         let is_echo = message.property(qos::OID) == Some(terms.source.name())
             && message.property(qos::SENDER).is_some_and(|sender| sender.starts_with(&self.full_name("")));
@@ -36,13 +37,12 @@ impl Engine<'_> {
             self.latest.set(topic, Some(&message), written, seen);
             // The broker gets a subscription before the publishes of the same batch, even the earlier ones.
             if written.is_some_and(|stamp| stamp < subscription.since) {
-                return None;
+                return;
             }
         }
         if self.wants(&session, &terms, &message) && !has_expired(&message, now) {
             self.send_update(&session, Update { terms, message, received: seen, erased: false }, now);
         }
-        None
     }
 
     /// Ends what has timed out or is no longer allowed, and sends the retries and pings that are due.
@@ -73,15 +73,15 @@ impl Engine<'_> {
         }
     }
 
-    /// Takes the answer to an update or ping, and tells whether it was awaited.
-    pub(super) fn acknowledge(&mut self, answer: &Call, id: &MessageId, now: i64) -> bool {
-        let Some(request) = number(either(&answer.request_id, &id.request_id)) else { return false };
+    /// Takes the answer to an update or ping, if it is still awaited.
+    pub(super) fn acknowledge(&mut self, answer: &Call, id: &MessageId, now: i64) {
+        let Some(request) = number(either(&answer.request_id, &id.request_id)) else { return };
         let found = self.state.sessions.iter().find_map(|(name, session)| {
             let update = session.pending.iter().find(|(id, (_, attempt))| [**id, attempt.request].contains(&request));
             let is_ping = self.pings.get(name).is_some_and(|ping| ping.unanswered > 0 && ping.request == request);
             (is_ping || update.is_some()).then(|| (name.clone(), update.map(|(&id, &(_, attempt))| (id, attempt))))
         });
-        let Some((session, update)) = found else { return false };
+        let Some((session, update)) = found else { return };
         self.heard_from(&session, now);
         match (update, answer.exception()) {
             (Some((id, _)), None) => self.record(Record::Settled(session, id)),
@@ -91,7 +91,6 @@ impl Engine<'_> {
             }
             _ => {}
         }
-        true
     }
 
     pub(super) fn heard_from(&mut self, session: &str, now: i64) {
@@ -102,7 +101,15 @@ impl Engine<'_> {
     }
 
     pub(super) fn end(&mut self, session: &str, reason: &str) {
-        self.attempts(session).into_iter().for_each(|(id, _)| self.bury(session, id, reason));
+        for (id, _) in self.attempts(session) {
+            match self.state.sessions.get(session).and_then(|session| session.pending.get(&id)) {
+                // As with any consumer that leaves, a queue gets its message back.
+                Some((Update { terms, message, .. }, _)) if matches!(terms.source, Destination::Queue(_)) => {
+                    self.effects.publishes.push((terms.source.clone(), message.clone()));
+                }
+                _ => self.bury(session, id, reason),
+            }
+        }
         self.pings.remove(session);
         self.record(Record::Ended(session.to_owned()));
     }

@@ -107,6 +107,9 @@ impl Engine<'_> {
 
     fn subscribe(&mut self, user: &User, session: &str, mut terms: qos::Subscribe, visit: &mut Visit) -> Outcome {
         access::check(self.service, user.subscribe.as_ref(), terms.source.name())?;
+        if self.is_barred(&terms.source, visit.now) {
+            return Err(Code::NotAuthorized.because("the broker refuses this subscription"));
+        }
         let is_same = |old: &qos::Subscribe| old.source == terms.source && (old.id == terms.id || !terms.multiple);
         if let Some((_, old)) = self.subscriptions_of(session).find(|(_, old)| is_same(old)) {
             return Ok(vec![subscription_status(&old.id)]);
@@ -131,6 +134,7 @@ impl Engine<'_> {
             self.send_update(session, update, visit.now);
         }
         let (status, since) = (subscription_status(&terms.id), self.stamp(visit.now));
+        self.new_feeds.push((feed, terms.source.clone()));
         self.record(Record::Subscribed(session.to_owned(), feed, Subscription { terms, since }));
         Ok(vec![status])
     }

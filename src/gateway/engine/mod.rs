@@ -1,7 +1,7 @@
 //! Sessions, subscriptions and updates, with no socket and no clock. Times are milliseconds since 1970.
 //!
 //! Requests, deliveries and the passing of time go in. What they call for piles up as `Effects`, which the caller
-//! must give to the broker as one batch. If that fails, it starts a new engine from the stored records.
+//! must give to the broker as one batch. If that fails, it resets the engine and restores the stored records.
 
 mod access;
 mod callbacks;
@@ -14,22 +14,26 @@ mod stored;
 use std::collections::HashMap;
 use std::time::Duration;
 
-use self::state::{Record, State};
+use self::state::{Record, Session, State};
 use self::stored::Stored;
 use super::wire::Letter;
 use crate::broker::{Destination, Message};
 use crate::config::gateway::{Service, User};
+use crate::limits;
 
 pub struct Engine<'a> {
     service: &'a Service,
     state: State,
     has_stamped: bool,
     effects: Effects<'a>,
+    new_feeds: Vec<(u128, Destination)>,
     latest: latest::Latest,
     /// By session.
     pings: HashMap<String, callbacks::Ping>,
     failed_logins: access::Tally,
     free_answers: access::Tally,
+    /// Until when.
+    barred: HashMap<Destination, i64>,
 }
 
 #[derive(Debug, Default)]
@@ -60,7 +64,15 @@ impl<'a> Engine<'a> {
             pings: HashMap::new(),
             failed_logins: access::Tally::default(),
             free_answers: access::Tally::default(),
+            barred: HashMap::new(),
+            new_feeds: Vec::new(),
         }
+    }
+
+    /// Forgets everything but what the guards have counted.
+    pub fn reset(&mut self) {
+        let Self { failed_logins, free_answers, barred, .. } = std::mem::replace(self, Self::new(self.service));
+        (self.failed_logins, self.free_answers, self.barred) = (failed_logins, free_answers, barred);
     }
 
     /// Takes in stored records, and tells whether all could be read.
@@ -75,11 +87,6 @@ impl<'a> Engine<'a> {
 
     /// Records that stand in for all the earlier ones.
     pub fn snapshot(&self) -> Vec<Vec<u8>> {
-        let encode = |record: Record| {
-            let mut bytes = Vec::new();
-            record.put(&mut bytes);
-            bytes
-        };
         self.state.snapshot().into_iter().map(encode).collect()
     }
 
@@ -90,17 +97,37 @@ impl<'a> Engine<'a> {
         std::mem::take(&mut self.effects)
     }
 
-    /// The subscriptions that the broker must hold, each with whether its session can take more.
-    pub fn feeds(&self) -> impl Iterator<Item = (u128, &Destination, bool)> {
-        self.state.sessions.values().flat_map(|session| {
-            let has_room = session.has_room();
-            session.subscriptions.iter().map(move |(&feed, subscription)| (feed, &subscription.terms.source, has_room))
-        })
+    /// The subscriptions that the broker must hold.
+    pub fn feeds(&self) -> Vec<(u128, Destination)> {
+        let subscriptions = self.state.sessions.values().flat_map(|session| &session.subscriptions);
+        subscriptions.map(|(&feed, subscription)| (feed, subscription.terms.source.clone())).collect()
     }
 
-    /// The subscriptions that the broker must remove.
-    pub fn retired_feeds(&self) -> impl Iterator<Item = (u128, &Destination)> {
-        self.state.retired.iter().map(|(&feed, source)| (feed, source))
+    /// Those that have begun since the last call, each with the record that would retire it.
+    pub fn take_new_feeds(&mut self) -> Vec<(u128, Destination, Vec<u8>)> {
+        let live =
+            std::mem::take(&mut self.new_feeds).into_iter().filter(|(feed, _)| self.state.feeds.contains_key(feed));
+        live.map(|(feed, source)| (feed, source.clone(), encode(Record::Retired(feed, source)))).collect()
+    }
+
+    /// Those that the broker must remove.
+    pub fn retired_feeds(&self) -> Vec<(u128, Destination)> {
+        self.state.retired.clone().into_iter().collect()
+    }
+
+    /// Whether a feed's session can take another message.
+    pub fn has_room(&self, feed: u128) -> bool {
+        self.state.feeds.get(&feed).and_then(|name| self.state.sessions.get(name)).is_some_and(Session::has_room)
+    }
+
+    /// Notes that the broker will not let us subscribe to a source.
+    pub fn bar(&mut self, source: &Destination, now: i64) {
+        self.barred.retain(|_, until| *until > now);
+        self.barred.insert(source.clone(), after(now, limits::GATEWAY_GUARD_PERIOD));
+    }
+
+    pub fn is_barred(&self, source: &Destination, now: i64) -> bool {
+        self.barred.get(source).is_some_and(|&until| until > now)
     }
 
     pub fn feed_removed(&mut self, feed: u128) {
@@ -125,6 +152,12 @@ impl<'a> Engine<'a> {
     fn full_name(&self, session: &str) -> String {
         format!("/node/{}/client/{session}", self.service.name)
     }
+}
+
+fn encode(record: Record) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    record.put(&mut bytes);
+    bytes
 }
 
 fn after(now: i64, wait: Duration) -> i64 {

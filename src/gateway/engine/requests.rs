@@ -27,17 +27,18 @@ enum Caller {
 }
 
 impl<'a> Engine<'a> {
-    /// Serves a mail and says, for the log, what became of it. A mail that gives an error must be kept.
-    pub fn serve(&mut self, mail: &Received, now: i64) -> Result<String> {
+    /// Serves a mail, or says why it was dropped. A mail that gives an error must be kept.
+    pub fn serve(&mut self, mail: &Received, now: i64) -> Result<Option<String>> {
         if let Some(answer) = mail.calls.first().filter(|call| call.kind != Kind::Invoke) {
-            return Ok(if self.acknowledge(answer, &mail.id, now) { "acknowledged" } else { "not awaited" }.into());
+            self.acknowledge(answer, &mail.id, now);
+            return Ok(None);
         }
         if mail.expires.is_some_and(|expires| expires < now) {
-            return Ok("dropped: expired".into());
+            return Ok(Some("it has expired".into()));
         }
         let digest = digest(mail);
         let mut visit = Visit { mail, now, secret: None, budget: limits::GATEWAY_WORK_BYTES, call_digest: 0 };
-        let (mut marked, mut served, mut refused) = (Vec::new(), 0, 0);
+        let mut marked = Vec::new();
         for (index, call) in mail.calls.iter().enumerate().filter(|(_, call)| call.kind == Kind::Invoke) {
             let (user, caller) = match self.authenticate(call, &visit) {
                 Ok(known) => known,
@@ -47,14 +48,13 @@ impl<'a> Engine<'a> {
                     continue;
                 }
                 Err(denial) => {
-                    log::warn!("refused a request from {}: {}", mail.from, denial.message);
-                    self.answer_stranger(call, Err(denial), &visit);
-                    return Ok("refused: access denied".into());
+                    self.answer_stranger(call, Err(denial.clone()), &visit);
+                    return Ok(Some(denial.message));
                 }
             };
             if !marked.contains(&&user.name) {
                 if !self.mark(user, mail, digest)? {
-                    return Ok("dropped: its request id, or its Date and script, were served before".into());
+                    return Ok(Some("its request id, or its Date and script, have been served before".into()));
                 }
                 marked.push(&user.name);
             }
@@ -66,10 +66,9 @@ impl<'a> Engine<'a> {
             if let Err(refusal) = &outcome {
                 log::info!("refused a call of {}: {refusal}", user.name);
             }
-            *if outcome.is_ok() { &mut served } else { &mut refused } += 1;
             self.answer(user, call, outcome, &visit);
         }
-        Ok(format!("{served} calls served, {refused} refused"))
+        Ok(None)
     }
 
     fn authenticate(&mut self, call: &Call, visit: &Visit) -> std::result::Result<(&'a User, Caller), Exception> {

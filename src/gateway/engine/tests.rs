@@ -75,8 +75,9 @@ impl<'a> Rig<'a> {
     }
 
     fn deliver(&mut self, message: Message) -> Effects<'a> {
-        let feed = self.engine.feeds().next().unwrap().0;
-        assert_eq!(self.engine.deliver(feed, message, self.now), None);
+        let feed = self.engine.feeds()[0].0;
+        assert!(self.engine.has_room(feed));
+        self.engine.deliver(feed, message, self.now);
         self.effects()
     }
 
@@ -126,7 +127,7 @@ fn one_script_connects_publishes_subscribes_and_disconnects() {
     let effects = rig.serve(&mail);
     assert_eq!(mails(&effects), ["connect", "publish", "publish", "updateOneway", "subscribe", "disconnect"]);
     assert_eq!((effects.publishes.len(), &*effects.posts[3].letter.call.unit().content), (2, &b"2"[..]));
-    assert_eq!((rig.engine.feeds().count(), rig.engine.retired_feeds().count()), (0, 1));
+    assert_eq!((rig.engine.feeds().len(), rig.engine.retired_feeds().len()), (0, 1));
 
     let stored = String::from_utf8_lossy(&rig.log).into_owned();
     assert!(!stored.contains("password") && !stored.contains(&effects.posts[0].letter.id.session_id[10..]));
@@ -270,8 +271,7 @@ fn a_subscriber_who_is_away_loses_nothing() {
     for count in 0..limits::GATEWAY_PENDING {
         rig.deliver(text(&count.to_string()));
     }
-    let (feed, _, has_room) = rig.engine.feeds().next().unwrap();
-    assert_eq!((has_room, rig.engine.deliver(feed, text("next"), rig.now)), (false, Some(text("next"))));
+    assert!(!rig.engine.has_room(rig.engine.feeds()[0].0));
     rig.wait(DAY);
     rig.wait(DAY);
     let repeats = rig.wait(DAY);
@@ -291,9 +291,9 @@ fn answered_pings_keep_a_session_alive_and_unanswered_ones_stop() {
         rig.answer(&ping, "R");
     }
     assert_eq!([0, 600_000, 61_000, 61_000, 61_000].map(|time| rig.wait(time).posts.len()), [0, 1, 1, 0, 0]);
-    assert_eq!(rig.engine.feeds().count(), 1);
+    assert_eq!(rig.engine.feeds().len(), 1);
     rig.wait(200_000);
-    assert_eq!(rig.engine.feeds().count(), 0);
+    assert_eq!(rig.engine.feeds().len(), 0);
 }
 
 #[test]
@@ -313,7 +313,7 @@ fn the_last_message_answers_get_until_it_is_erased() {
     rig.deliver(echo);
     assert_eq!(rig.send(&secret, get).posts[0].letter.call.units, []);
     assert_eq!(rig.send(&secret, "<unSubscribe><key oid='news'/></unSubscribe>").posts[0].letter.call.units.len(), 1);
-    assert_eq!(rig.engine.feeds().count(), 0);
+    assert_eq!(rig.engine.feeds().len(), 0);
 }
 
 #[test]
@@ -337,6 +337,6 @@ fn a_changed_configuration_takes_away_what_it_no_longer_allows() {
     let [root, _] = ["root", "eve"].map(|user| rig.connect(user, ""));
     rig.restart(&changed);
     rig.wait(0);
-    assert_eq!((rig.engine.feeds().count(), rig.engine.state.sessions.len()), (0, 2));
+    assert_eq!((rig.engine.feeds().len(), rig.engine.state.sessions.len()), (0, 2));
     assert_eq!(mails(&rig.send(&root, &publish("news", "x"))), ["accessDenied"]);
 }

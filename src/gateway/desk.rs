@@ -1,0 +1,230 @@
+//! Joins the engine to the mailbox loop and the broker. Each mail, and each round of deliveries, is one batch:
+//! its publishes, its mails for the outbox, its records and its acknowledgements.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use crossbeam_channel::Sender;
+
+use super::engine::Engine;
+use super::outbox::Outbox;
+use super::wire::Received;
+use super::{OUTBOX, own_name};
+use crate::bridge::intake::{Handled, Handler, Link};
+use crate::bridge::names::IntakeNames;
+use crate::bridge::{Seat, policy, records};
+use crate::broker::{Ack, Destination, Subscription, SubscriptionId};
+use crate::config::gateway::Gateway;
+use crate::failure::{Failure, Result, Scope};
+use crate::id::now_millis;
+use crate::limits;
+
+pub struct Desk<'a> {
+    settings: &'a Gateway,
+    names: &'a IntakeNames,
+    seat: &'a Seat,
+    start_sending: Option<Sender<()>>,
+    engine: Engine<'a>,
+    outbox: Outbox,
+    /// The feeds that this connection has subscribed to.
+    attached: HashMap<u128, SubscriptionId>,
+    /// The source over which the last connection ended.
+    suspect: Option<Destination>,
+    next_tick: Instant,
+}
+
+/// How each of our lines in the journal begins. Base64 follows.
+const RECORD: &str = "gateway ";
+const WINDOW: usize = 32;
+const TICK: Duration = Duration::from_secs(1);
+/// After this long, deliveries let the mailbox have a turn.
+const TURN: Duration = Duration::from_millis(200);
+
+impl<'a> Desk<'a> {
+    /// `start_sending` is told when the lock has been taken.
+    pub fn new(
+        settings: &'a Gateway,
+        names: &'a IntakeNames,
+        seat: &'a Seat,
+        start_sending: Option<Sender<()>>,
+    ) -> Self {
+        Self {
+            settings,
+            names,
+            seat,
+            start_sending,
+            engine: Engine::new(&settings.service),
+            outbox: Outbox::new(&settings.service),
+            attached: HashMap::new(),
+            suspect: None,
+            next_tick: Instant::now(),
+        }
+    }
+
+    /// What the engine has called for since the last time.
+    fn take_effects(&mut self) -> Result<Handled> {
+        let effects = self.engine.take_effects();
+        let mut sends = effects.publishes;
+        for post in &effects.posts {
+            // The engine has moved on, so this cannot be charged to one mail: only a new connection undoes it.
+            let mail = self.outbox.wrap(post).map_err(|failure| Failure { scope: Scope::Bridge, ..failure })?;
+            sends.push((Destination::Queue(own_name(self.names, OUTBOX)), mail));
+            if self.settings.maillog {
+                log::info!(target: "maillog", "to={:?} method={:?} outcome=queued", post.to.address, post.letter.call.method);
+            }
+        }
+        for (source, message, reason) in effects.dead {
+            let queue = self.settings.outbox.error_queue.clone();
+            log::warn!("a message of {source} moved to {queue}: {reason}");
+            self.seat.usage.figures().failed += 1;
+            sends.push((queue, records::error(message, &self.settings.service.name, source.name(), &reason)));
+        }
+        let records = if effects.records.is_empty() { String::new() } else { line(&effects.records) + "\n" };
+        Ok(Handled { sends, records, rejection: None })
+    }
+
+    fn commit(&mut self, link: &mut Link, acks: Vec<Ack>) -> Result<()> {
+        let Handled { sends, records, .. } = self.take_effects()?;
+        let mut batch = link.connection.batch();
+        sends.into_iter().for_each(|(destination, message)| batch.send(&destination, message));
+        acks.into_iter().for_each(|ack| batch.acknowledge(ack));
+        let ticket = link.submit(batch, &records);
+        link.connection.confirm(ticket)
+    }
+
+    fn subscription(&self, feed: u128, source: &Destination) -> Subscription {
+        let name = || format!("{}.{feed:032x}", own_name(self.names, "feed"));
+        let durable_name = matches!(source, Destination::Topic(_)).then(name);
+        Subscription { durable_name, ..Subscription::new(source.clone(), WINDOW) }
+    }
+
+    /// A refusal ends the connection. A source that does so twice running is left alone for a while.
+    fn attach(&mut self, link: &mut Link, feed: u128, source: &Destination) -> Result<()> {
+        if self.attached.contains_key(&feed) || self.engine.is_barred(source, now_millis()) {
+            return Ok(());
+        }
+        let subscribed = link.connection.subscribe(&self.subscription(feed, source));
+        let was_suspect = self.suspect.take_if(|suspect| suspect == source).is_some();
+        match subscribed {
+            Ok(id) => drop(self.attached.insert(feed, id)),
+            Err(_) if was_suspect => self.engine.bar(source, now_millis()),
+            Err(_) => self.suspect = Some(source.clone()),
+        }
+        subscribed.map(drop)
+    }
+
+    fn remove_retired_feeds(&mut self, link: &mut Link) -> Result<()> {
+        for (feed, source) in self.engine.retired_feeds() {
+            let subscription = self.subscription(feed, &source);
+            if subscription.durable_name.is_some() {
+                self.attach(link, feed, &source)?;
+            }
+            if let Some(id) = self.attached.remove(&feed) {
+                link.connection.unsubscribe(&subscription, id)?;
+            }
+            self.engine.feed_removed(feed);
+        }
+        self.commit(link, Vec::new())
+    }
+
+    /// Gives the engine the messages that have come and for which there is room.
+    fn take_deliveries(&mut self, link: &mut Link) -> Result<Vec<Ack>> {
+        let (mut acks, mut bytes) = (Vec::new(), 0);
+        for (feed, source) in self.engine.feeds() {
+            // A broker may count or time what we hold, so a full session is not even subscribed for.
+            if self.engine.has_room(feed) {
+                self.attach(link, feed, &source)?;
+            }
+            let Some(&id) = self.attached.get(&feed) else { continue };
+            // Each feed gets one message in, so that a busy one cannot starve the others.
+            while self.engine.has_room(feed)
+                && let Some(delivery) = link.connection.receive(id)
+            {
+                match delivery.message {
+                    Ok(message) => {
+                        bytes += message.body.as_bytes().len();
+                        self.engine.deliver(feed, message, now_millis());
+                        acks.push(delivery.ack);
+                    }
+                    Err(cause) => log::warn!("a message of {source} stays with the broker, unsent: {cause}"),
+                }
+                if bytes >= limits::BATCH_BYTES {
+                    break;
+                }
+            }
+        }
+        Ok(acks)
+    }
+}
+
+impl Handler for Desk<'_> {
+    fn connected(&mut self, _link: &mut Link, lines: Vec<String>) -> Result<()> {
+        self.attached.clear();
+        self.engine.reset();
+        for line in lines {
+            let records = line.strip_prefix(RECORD).and_then(|text| BASE64_STANDARD.decode(text).ok());
+            if !records.is_some_and(|records| self.engine.restore(&records)) {
+                return Err(Failure::bridge("reading the ledger", "a record is damaged, or needs a newer mailbridge"));
+            }
+        }
+        self.start_sending.take().map(|signal| signal.try_send(()));
+        Ok(())
+    }
+
+    fn handle(&mut self, link: &mut Link, raw: &[u8], _mail_id: &str) -> Result<Handled> {
+        let mail = policy::catch_panic(Scope::Protected, "reading the mail as a request", || Received::read(raw))?;
+        let rejection = self.engine.serve(&mail, now_millis())?;
+        // The broker must have a subscription before its answer goes out. It is noted as retired first, so that it is
+        // removed again should this mail's batch never be stored.
+        for (feed, source, note) in self.engine.take_new_feeds() {
+            let ticket = link.submit(link.connection.batch(), &(line(&note) + "\n"));
+            link.connection.confirm(ticket)?;
+            self.attach(link, feed, &source)?;
+        }
+        Ok(Handled { rejection, ..self.take_effects()? })
+    }
+
+    fn too_large(&mut self, _start: &[u8], _mail_id: &str) -> Failure {
+        let cause = format!("it is larger than {} KB", self.settings.intake.max_size / 1024);
+        Failure::new(Scope::Protected, "reading the mail as a request", cause)
+            .remedy("raise transformer-max-message-size")
+    }
+
+    fn tend(&mut self, link: &mut Link) -> Result<Duration> {
+        let mut busy_since = Instant::now();
+        if self.next_tick <= busy_since {
+            self.engine.tick(now_millis());
+            self.next_tick = busy_since + TICK;
+        }
+        self.commit(link, Vec::new())?;
+        self.remove_retired_feeds(link)?;
+        while !self.seat.stop.is_requested() && (self.seat.once || busy_since.elapsed() < TURN) {
+            link.poll()?;
+            let attached = self.attached.len();
+            let acks = self.take_deliveries(link)?;
+            if !acks.is_empty() || attached != self.attached.len() {
+                self.commit(link, acks)?;
+                busy_since = if self.seat.once { Instant::now() } else { busy_since };
+            } else if self.seat.once && attached > 0 && busy_since.elapsed() < TICK {
+                // STOMP has no way to ask whether more is coming.
+                self.seat.stop.wait(None, TURN);
+            } else {
+                return Ok(self.next_tick.saturating_duration_since(Instant::now()));
+            }
+        }
+        Ok(Duration::ZERO)
+    }
+
+    fn snapshot(&self) -> Vec<String> {
+        self.engine.snapshot().iter().map(|record| line(record)).collect()
+    }
+
+    fn subjects_are_secret(&self) -> bool {
+        true
+    }
+}
+
+fn line(records: &[u8]) -> String {
+    format!("{RECORD}{}", BASE64_STANDARD.encode(records))
+}

@@ -1,0 +1,481 @@
+//! The mail gateway, between Postfix, Dovecot and a broker.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use miniz_oxide::{deflate::compress_to_vec_zlib, inflate::decompress_to_vec_zlib};
+
+use crate::support::*;
+
+const PASSWORD: &str = "tr0ub4dor";
+
+/// A gateway with the one user `ann`, who may use every name.
+struct Office {
+    broker: Broker,
+    inbox: Mailbox,
+    ann: Mailbox,
+    topic: String,
+    errors: String,
+    gateway: Element,
+}
+
+/// A mail from the gateway.
+struct Answer {
+    subject: String,
+    /// The attachment's extension; empty if the payload is the mail's text.
+    extension: String,
+    payload: Vec<u8>,
+}
+
+impl Office {
+    fn new(broker: Broker) -> Self {
+        let (inbox, ann, errors) = (Mailbox::new(), Mailbox::new(), unique("errors"));
+        let user = Element::new("user").set("name", "ann").set("password", PASSWORD).set("address", ann.address());
+        let gateway = Element::new("mail-gateway")
+            .set("name", "gw")
+            .set("enabled", true)
+            .set("address", inbox.address())
+            .set("retrieveinterval", 200)
+            .set("mail-url", url("pop3", &inbox))
+            .set("smtp-url", smtp_url())
+            .set("error-queue", &errors)
+            .item(user.set("publish", ".*").set("subscribe", ".*"));
+        Self { broker, inbox, ann, topic: unique("news."), errors, gateway }
+    }
+
+    fn set(self, name: &str, value: impl std::fmt::Display) -> Self {
+        Self { gateway: self.gateway.clone().set(name, value), ..self }
+    }
+
+    fn on_imap(self) -> Self {
+        let url = url("imap", &self.inbox);
+        self.set("mail-url", url)
+    }
+
+    fn config(&self) -> String {
+        swiftlet(self.broker, [self.gateway.clone()])
+    }
+
+    fn open(&self) -> Process {
+        Process::started(&self.config())
+    }
+
+    /// Posts a mail as a mail program writes it, and gives it.
+    fn write(&self, subject: &str, text: &str) -> String {
+        self.post(
+            &self.ann.address(),
+            &format!("Subject: {subject}\nContent-Type: text/plain; charset=utf-8\n\n{text}\n"),
+        )
+    }
+
+    fn post(&self, from: &str, rest: &str) -> String {
+        let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_string(&jiff::Timestamp::now()).unwrap();
+        let mail = format!("From: {from}\nTo: {}\nDate: {date}\nMIME-Version: 1.0\n{rest}", self.inbox.address());
+        let mail = mail.replace('\n', "\r\n");
+        post(&self.inbox.address(), &mail);
+        mail
+    }
+
+    /// Posts a call as the Java client does. `ids` are its session and request ids.
+    fn attach(&self, extension: &str, kind: char, method: &str, ids: [&str; 2], [qos, key]: [&str; 2], content: &[u8]) {
+        let [session, request] = ids;
+        let mut payload = if extension.starts_with("xbf") {
+            let head = format!("\0\0{kind}\0\x001{request}\0{method}\0{session}\0\0{qos}\0{key}\0{}\0", content.len());
+            [format!("{:10}{head}", 10 + head.len() + content.len()).as_bytes(), content].concat()
+        } else {
+            let content = format!("<content encoding='base64'>{}</content>", BASE64_STANDARD.encode(content));
+            let attributes = format!("sessionId='{session}' requestId='{request}' type='{kind}'");
+            format!("<?xml version='1.0'?>\n<{method} {attributes}>{qos}{key}{content}</{method}>").into_bytes()
+        };
+        if extension.ends_with('z') {
+            payload = compress_to_vec_zlib(&payload, 9);
+        }
+        self.post_payload(
+            extension,
+            &format!("<sessionId>{session}</sessionId><requestId>{request}</requestId>"),
+            &payload,
+        );
+    }
+
+    fn post_payload(&self, extension: &str, id: &str, payload: &[u8]) {
+        let lines: Vec<_> = payload.chunks(57).map(|line| BASE64_STANDARD.encode(line)).collect();
+        let rest = format!(
+            "Subject: Generated\nContent-Type: multipart/mixed; boundary=b\n\n--b\nContent-Transfer-Encoding: base64\n\
+             Content-Type: application/octet-stream; name=xmlBlasterMessage.{extension}\n\n{}\n--b\n\
+             Content-Type: text/plain; name=messageId.mid\n\n<messageId>{id}</messageId>\n--b--\n",
+            lines.join("\n")
+        );
+        self.post(&self.ann.address(), &rest);
+    }
+
+    /// Makes a call, and gives the answer that echoes its ids.
+    #[track_caller]
+    fn call(&self, extension: &str, method: &str, session: &str, markup: [&str; 2], content: &[u8]) -> Answer {
+        static NUMBER: AtomicU64 = AtomicU64::new(1);
+        let request = format!("{method}:{}", NUMBER.fetch_add(1, Ordering::Relaxed));
+        self.attach(extension, 'I', method, [session, &request], markup, content);
+        let answer = self.read(&format!("<sessionId>{session}</sessionId><requestId>{request}</requestId>"));
+        assert_eq!(answer.extension, extension);
+        answer
+    }
+
+    /// Waits for a mail that has this in its subject or payload, and deletes it.
+    #[track_caller]
+    fn read(&self, text: &str) -> Answer {
+        let mut found = None;
+        wait_until(&format!("a mail holds {text}"), || {
+            found = self.answers().enumerate().find(|(_, answer)| answer.subject.contains(text) || answer.has(text));
+            found.is_some()
+        });
+        let (index, answer) = found.unwrap();
+        self.ann.imap(&["SELECT INBOX", &format!("STORE {} +FLAGS (\\Deleted)", index + 1), "EXPUNGE"]);
+        answer
+    }
+
+    fn answers(&self) -> impl Iterator<Item = Answer> {
+        self.ann.mails().into_iter().map(|mail| {
+            let parsed = mail.parsed();
+            let part = parsed.subparts.first().unwrap_or(&parsed);
+            let name = part.get_content_disposition().params.get("filename").cloned().unwrap_or_default();
+            let (extension, bytes) = (name.replace("xmlBlasterMessage.", ""), part.get_body_raw().unwrap());
+            let payload = if extension.ends_with('z') { decompress_to_vec_zlib(&bytes).unwrap() } else { bytes };
+            Answer { subject: mail.subject(), extension, payload }
+        })
+    }
+
+    /// Connects by a typed mail, and gives the subject of a reply to the answer.
+    fn log_in(&self, qos: &str) -> String {
+        self.write("", &connect(PASSWORD, qos));
+        format!("Re: {}", self.read("<connect").subject)
+    }
+
+    fn key(&self) -> String {
+        format!("<key oid='{}'/>", self.topic)
+    }
+
+    fn publish(&self, text: &str) -> String {
+        format!("<publish>{}<content>{text}</content></publish>", self.key())
+    }
+
+    fn subscribe(&self, subject: &str, qos: &str) {
+        self.write(subject, &format!("<subscribe>{}<qos>{qos}</qos></subscribe>", self.key()));
+        self.read("<subscribe sessionId");
+    }
+
+    fn listener(&self) -> Client {
+        let mut client = self.broker.connect();
+        client.subscribe(&format!("/topic/{}", self.topic));
+        client
+    }
+
+    fn announce(&self, properties: &[(&str, &str)], text: &str) {
+        self.broker.connect().send(&format!("/topic/{}", self.topic), properties, text);
+    }
+
+    fn acknowledge(&self, update: &Answer) {
+        let ids = ["sessionId", "requestId"].map(|name| between(&update.subject, &format!("<{name}>"), "<"));
+        self.attach("xbf", 'R', "update", [&ids[0], &ids[1]], ["", ""], b"");
+    }
+}
+
+impl Answer {
+    fn text(&self) -> String {
+        String::from_utf8_lossy(&self.payload).into_owned()
+    }
+
+    fn has(&self, text: &str) -> bool {
+        self.text().contains(text)
+    }
+
+    #[track_caller]
+    fn holds(&self, texts: &[&str]) {
+        texts.iter().for_each(|text| assert!(self.has(text), "{text} is not in {}", self.text()));
+    }
+}
+
+fn url(protocol: &str, mailbox: &Mailbox) -> String {
+    format!("{protocol}://{}:{}@127.0.0.1:{}/INBOX", mailbox.user, mailbox.password, lab::port(protocol))
+}
+
+fn smtp_url() -> String {
+    format!("smtp://127.0.0.1:{}", lab::port("smtp"))
+}
+
+fn login(password: &str, more: &str) -> String {
+    format!("<qos><securityService><user>ann</user><passwd>{password}</passwd></securityService>{more}</qos>")
+}
+
+fn connect(password: &str, qos: &str) -> String {
+    format!("<connect>{}</connect>", login(password, qos))
+}
+
+fn between(text: &str, start: &str, end: &str) -> String {
+    text.split_once(start).unwrap().1.split_once(end).unwrap().0.to_owned()
+}
+
+#[test]
+fn the_manuals_script_works_when_pasted_into_a_mail() {
+    for broker in Broker::ALL {
+        let office = Office::new(broker);
+        let (gateway, mut listener) = (office.open(), office.listener());
+        let script = between(include_str!("../../docs/gateway.md"), "```xml\n<xmlBlaster>", "```");
+        let script = script.replace("s3cret", PASSWORD).replace("'news'", &format!("'{}'", office.topic));
+        let parts = format!(
+            "Content-Type: multipart/alternative; boundary=b\n\n--b\n\n\n<xmlBlaster>{script}\n-- \nAnn <ann@lab.test>\n\
+             --b\nContent-Type: text/html\n\n<p>&lt;xmlBlaster&gt;</p>\n--b--\n"
+        );
+        office.post(&office.ann.address(), &parts);
+        assert_eq!([listener.receive().text(), listener.receive().text()], ["Good morning", "Good evening"]);
+        office.read("<updateOneway").holds(&["<content>Good evening</content>", "<subscribe id='__subId:"]);
+        for method in ["connect", "publish", "publish", "subscribe", "disconnect"] {
+            let answer = office.read(&format!("<{method} sessionId"));
+            assert!(answer.has("type='R'") && !answer.has(PASSWORD) && answer.extension.is_empty());
+        }
+
+        let subject = office.log_in("");
+        office
+            .write(&subject, &format!("{}\n\nOn Monday the gateway wrote:\n> <disconnect/>", office.publish("Später")));
+        assert_eq!(listener.receive().text(), "Später");
+        office.write(&format!("Re: {}", office.read("<rcvTimestamp").subject), &format!("<get>{}</get>", office.key()));
+        office.read("<get").holds(&["<content>Später</content>"]);
+        office.inbox.wait_for(0);
+        let log = gateway.stop();
+        assert!(!log.contains(PASSWORD) && !log.contains("sessionId:") && !log.contains("WARN"), "{log}");
+        assert_eq!(office.ann.count(), 0);
+    }
+}
+
+fn exchange_across_a_kill(broker: Broker) {
+    for extension in ["xml", "xmlz", "xbf", "xbfz"] {
+        let office = Office::new(broker).set("update-response-timeout", "1h");
+        let gateway = office.open();
+        office.call(extension, "ping", "12345", ["", ""], b"").holds(&["<state id='OK'/>"]);
+        let qos =
+            login(PASSWORD, "<session name='client/ann/1'/><callback type='email' sessionId='cb' pingInterval='0'/>");
+        let secret =
+            between(&office.call(extension, "connect", "12345", [&qos, ""], b"").text(), " sessionId='sessionId:", "'");
+        let secret = format!("sessionId:{secret}");
+        let subscribed =
+            office.call(extension, "subscribe", &secret, ["<qos><local>false</local></qos>", &office.key()], b"");
+        let subscription = format!("<subscribe id='{}'/>", between(&subscribed.text(), "<subscribe id='", "'"));
+        office.announce(&[], "before");
+        let unanswered = office.read("before");
+
+        drop(gateway);
+        office.announce(&[("priority", "7"), ("colour", "red")], "meanwhile");
+        let gateway = office.open();
+        let update = office.read("meanwhile");
+        update.holds(&[&subscription, "<priority>7</priority>", "<persistent/>", "name='colour'>red<"]);
+        assert!(update.extension == extension && update.subject.contains("<sessionId>cb</sessionId>"));
+        office.acknowledge(&unanswered);
+        office.inbox.wait_for(0);
+
+        let mut listener = office.listener();
+        let qos = "<qos><priority>HIGH</priority><persistent/><expiration lifeTime='600000'/>\
+                   <clientProperty name='n' type='int'>3</clientProperty></qos>";
+        office
+            .call(extension, "publish", &secret, [qos, &office.key()], b"\0\xff\r\n")
+            .holds(&["<rcvTimestamp nanos="]);
+        let message = listener.receive();
+        assert_eq!(message.body, b"\0\xff\r\n");
+        assert_eq!(["priority", "persistent", "n"].map(|name| message.header(name)), ["7", "true", "3"].map(Some));
+        assert!(message.header("expiration").or(message.header("expires")).is_some_and(|expiry| expiry != "0"));
+
+        office.call(extension, "disconnect", &secret, ["", ""], b"");
+        let dead = broker.take(&office.errors, 1).remove(0);
+        assert_eq!((dead.text().as_str(), dead.header("errorBridge")), ("meanwhile", Some("gw")));
+        let log = gateway.stop();
+        assert!(!log.contains("ERROR"), "{log}");
+    }
+}
+
+#[test]
+fn every_encoding_works_both_ways_across_a_kill_on_activemq() {
+    exchange_across_a_kill(Broker::ActiveMq);
+}
+
+#[test]
+fn every_encoding_works_both_ways_across_a_kill_on_artemis() {
+    exchange_across_a_kill(Broker::Artemis);
+}
+
+#[test]
+fn every_encoding_works_both_ways_across_a_kill_on_rabbitmq() {
+    exchange_across_a_kill(Broker::RabbitMq);
+}
+
+#[test]
+fn a_subscriber_who_is_away_gets_everything_later() {
+    for broker in Broker::ALL {
+        let office = Office::new(broker).on_imap();
+        let gateway = office.open();
+        office.subscribe(&office.log_in(""), "");
+        let mut producer = broker.connect();
+        (0..130).for_each(|n| producer.send(&format!("/topic/{}", office.topic), &[], &n.to_string()));
+        office.ann.wait_for(100);
+        drop(gateway);
+        let _gateway = office.open();
+        office.answers().take(30).for_each(|update| office.acknowledge(&update));
+        let mut numbers = std::collections::BTreeSet::new();
+        wait_until("all have come", || {
+            numbers.extend(office.answers().map(|update| between(&update.text(), "<content>", "<")));
+            numbers.len() == 130
+        });
+    }
+}
+
+#[test]
+fn an_update_is_retried_and_then_dies() {
+    let office = Office::new(Broker::ActiveMq).set("update-response-timeout", 500);
+    let _gateway = office.open();
+    office.subscribe(&office.log_in("<callback type='email' pingInterval='300' retries='1' delay='100'/>"), "");
+    office.announce(&[], "unheard");
+    assert_ne!(office.read("unheard").subject, office.read("unheard").subject);
+    let dead = office.broker.take(&office.errors, 1).remove(0);
+    assert!(dead.text() == "unheard" && dead.header("errorReason").unwrap().contains("not acknowledged"));
+    office.read("<ping").holds(&["type='I'"]);
+}
+
+#[test]
+fn a_replayed_or_expired_mail_publishes_nothing() {
+    let office = Office::new(Broker::ActiveMq);
+    let (gateway, mut listener) = (office.open(), office.listener());
+    let mail = office.write("", &[&connect(PASSWORD, ""), &office.publish("once"), "<disconnect/>"].concat());
+    office.read("<disconnect");
+    drop(gateway);
+    let _gateway = office.open();
+    post(&office.inbox.address(), mail);
+    let late = connect(PASSWORD, "") + &office.publish("late");
+    office.post(&office.ann.address(), &format!("Expires: Mon, 1 Jan 2001 00:00:00 +0000\n\n{late}\n"));
+    office.write("<messageId><expires>2001-01-01T00:00:00.5Z</expires></messageId>", &late);
+    office.inbox.wait_for(0);
+    for (id, text) in [(9, "ninth"), (8, "eighth"), (9, "ninth again"), (10, "tenth")] {
+        let subject = format!("<messageId><requestId>{id}</requestId></messageId>");
+        let mail = format!("From: {}\r\nSubject: {subject}\r\n\r\n", office.ann.address());
+        office.inbox.put(mail + &connect(PASSWORD, "") + &office.publish(text));
+    }
+    assert_eq!([(); 4].map(|()| listener.receive().text()), ["once", "ninth", "eighth", "tenth"]);
+}
+
+#[test]
+fn mail_goes_only_to_the_configured_address_and_guessing_is_limited() {
+    let (office, other) = (Office::new(Broker::ActiveMq), Mailbox::new());
+    let gateway = office.open();
+    let callback = format!("<callback type='email' pingInterval='0'>{}</callback>", other.address());
+    let script = format!("{}<subscribe>{}</subscribe>", connect(PASSWORD, &callback), office.key());
+    for text in ["<ping/>", &connect("guess", ""), &script] {
+        office.post(&other.address(), &format!("Reply-To: {}\n\n{text}\n", other.address()));
+    }
+    let subject = office.read("<subscribe").subject;
+    office.read("<connect");
+    office.announce(&[], "private");
+    office.read("private");
+    for guess in 0..4 {
+        office.write("", &connect(&format!("guess{guess}"), ""));
+        assert!(!office.read("accessDenied").has("guess"));
+    }
+    office.write("", &connect(PASSWORD, ""));
+    office.read("too many logins");
+    office.write(&subject, &office.publish("still in"));
+    office.read("<key oid");
+    assert_eq!(other.count(), 0);
+    assert!(!gateway.stop().contains("guess"));
+}
+
+#[test]
+fn wildcards_and_our_own_queues_are_out_of_reach() {
+    let office = Office::new(Broker::ActiveMq).set("ledger-queue", unique("book"));
+    let _gateway = office.open();
+    let (subject, ledger) = (office.log_in(""), between(&office.config(), "ledger-queue=\"", "\""));
+    let both = format!("{},{}", office.topic, office.errors);
+    let refused = ["news.>", "*", &both].map(|name| (name, "user.illegalArgument"));
+    let denied = [&office.errors, &ledger, "mailbridge.outbox.1"].map(|name| (name, "notAuthorized"));
+    for (name, code) in refused.into_iter().chain(denied) {
+        let qos = format!("<qos><destination>{name}</destination></qos>");
+        office.write(&subject, &format!("<publish>{qos}</publish><subscribe>{qos}</subscribe>"));
+        ["<publish", "<subscribe"].iter().for_each(|method| office.read(method).holds(&["type='E'", code]));
+    }
+    assert_eq!(office.broker.drain(&office.errors).len(), 0);
+}
+
+#[test]
+fn what_is_no_request_or_past_a_limit_is_flagged() {
+    let office = Office::new(Broker::ActiveMq).set("error-policy", "delete").on_imap();
+    let gateway = office.open();
+    office.write("Lunch?", "Shall we meet at noon?");
+    office.write("", &format!("<ping>{}{}</ping>", "<a>\n".repeat(200), "</a>\n".repeat(200)));
+    office.post_payload("xmlz", "", &compress_to_vec_zlib(&vec![b' '; 17 << 20], 1));
+    for reason in ["does not start with an XML element", "nested more than 100 deep", "larger than 16777216 bytes"] {
+        gateway.wait_for_log(reason);
+    }
+    office.log_in("");
+    wait_until("three mails are flagged", || {
+        office.inbox.mails().iter().map(|mail| mail.has_flag("\\Flagged")).eq([true; 3])
+    });
+}
+
+#[test]
+fn answers_outlast_a_relay_that_is_down() {
+    let office = Office::new(Broker::ActiveMq);
+    let down = office.gateway.clone().set("smtp-url", format!("smtp://127.0.0.1:{}", lab::dead_port()));
+    let gateway = Process::started(&swiftlet(office.broker, [down]));
+    office.inbox.put(format!("Subject: <messageId><requestId>1</requestId>\r\n\r\n{}", connect(PASSWORD, "")));
+    office.inbox.wait_for(0);
+    drop(gateway);
+    run_once(&office.config()).success();
+    office.read("<connect").holds(&["sessionId='sessionId:"]);
+}
+
+#[test]
+fn no_secret_reaches_the_error_queue_or_the_mail_log() {
+    let office = Office::new(Broker::ActiveMq).set("maillog-enabled", true);
+    let gateway = office.open();
+    let subject = office.log_in("");
+    office.write(&subject, "Thanks!");
+    gateway.wait_for_log("flagged");
+    std::fs::write(gateway.config_path(), office.config().replace(&office.ann.address(), "unknown@lab.test")).unwrap();
+    mailbridge(&["reload", &gateway.config_path()]).success();
+    gateway.wait_for_logs("flagged mail", 2);
+    office.write(&subject, "<ping/>");
+    let refused = office.broker.take(&office.errors, 1).remove(0);
+    assert!(refused.header("errorReason").unwrap().contains("550") && !format!("{refused:?}").contains("sessionId"));
+    assert!(refused.body.len() > 200 && !refused.text().contains("sessionId"));
+    assert!(mailbridge(&["status", &gateway.config_path()]).success().stdout.contains("gateway/gw"));
+    assert!(!gateway.stop().contains("sessionId:"));
+}
+
+#[test]
+fn what_the_broker_refuses_holds_up_nothing_else() {
+    let office = Office::new(Broker::RabbitMq).on_imap();
+    let (queue, mut owner) = (unique("short"), office.broker.connect());
+    owner.request("SUBSCRIBE", &[("id", "1"), ("destination", &format!("/queue/{queue}")), ("x-max-length", "1")]);
+    let gateway = office.open();
+    let (subject, qos) = (office.log_in(""), format!("<qos><destination>{queue}</destination></qos>"));
+    office.write(&subject, &format!("<subscribe>{qos}</subscribe>"));
+    office.read("the broker refuses this subscription");
+    office.write(&subject, &format!("<publish>{qos}</publish>"));
+    gateway.wait_for_log(&format!("sending to queue {queue}"));
+    office.write(&subject, &office.publish("fine"));
+    office.read("<rcvTimestamp");
+    gateway.wait_for_log("flagged mail");
+}
+
+#[test]
+fn a_destination_is_a_queue_that_keeps_what_is_not_acknowledged() {
+    for broker in Broker::ALL {
+        let (office, queue) = (Office::new(broker), format!("client/{}", unique("bob")));
+        let _gateway = office.open();
+        let (subject, qos) = (office.log_in(""), format!("<qos><destination>{queue}</destination></qos>"));
+        let publish = |n| format!("<publishOneway>{qos}<key oid='job'/><content>{n}</content></publishOneway>\n");
+        office.write(&subject, &(0..110).map(publish).collect::<String>());
+        office.write(&subject, &format!("<subscribe>{qos}</subscribe>"));
+        office.ann.wait_for(101);
+        let first = office.read("<content>0<");
+        office.write(&format!("Re: {}", first.subject), "<update type='R'/>");
+        office.read("<content>100<").holds(&["<key oid='job'"]);
+        office.write(&subject, "<disconnect/>");
+        office.read("<disconnect");
+        let queue = if broker == Broker::RabbitMq { queue.replace('/', "%2F") } else { queue };
+        assert!(broker.take(&queue, 109).iter().all(|message| message.text() != "0"));
+    }
+}
