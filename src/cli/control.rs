@@ -2,7 +2,7 @@
 
 use lexopt::prelude::*;
 
-use super::{Outcome, Parser, need_file, say, unexpected};
+use super::{Outcome, Parser, need_file, say, unexpected, usage};
 use crate::daemon::control;
 
 pub fn main(parser: &mut Parser, verb: &str) -> Outcome {
@@ -13,6 +13,9 @@ pub fn main(parser: &mut Parser, verb: &str) -> Outcome {
             Value(value) if path.is_none() => path = Some(value.into()),
             other => return Err(unexpected(other)),
         }
+    }
+    if path.is_none() && verb != "reload" {
+        return Err(usage(format!("{verb} takes a bridge's NAME and the configuration FILE")));
     }
     say(control::ask(&need_file(path)?, verb, &name.unwrap_or_default())?.as_str().unwrap_or_default())
 }

@@ -18,7 +18,10 @@ use super::{Event, os};
 use crate::{id, limits};
 
 /// Dropping it removes the socket.
-pub struct Listener(PathBuf);
+pub struct Listener {
+    path: PathBuf,
+    inode: u64,
+}
 
 /// A command, and the client that waits for its answer.
 pub struct Request {
@@ -56,14 +59,19 @@ impl Listener {
                 }
             }
         })?;
-        Ok(Self(path))
+        Ok(Self { inode: fs::symlink_metadata(&path)?.ino(), path })
+    }
+
+    /// False once somebody has cleaned up `/tmp`, or a daemon that started at the same moment has taken the name.
+    pub fn is_reachable(&self) -> bool {
+        fs::symlink_metadata(&self.path).is_ok_and(|facts| facts.ino() == self.inode)
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         // The next daemon removes a socket that is left behind.
-        let _ = fs::remove_file(&self.0);
+        let _ = self.is_reachable().then(|| fs::remove_file(&self.path));
     }
 }
 

@@ -62,6 +62,11 @@ impl Crew {
         self.seats.iter().any(|seat| seat.stop.is_requested())
     }
 
+    /// Stopping, and worth waiting for: a stuck thread must not hold up the answer to every later command.
+    pub fn is_finishing(&self) -> bool {
+        self.seats.iter().any(|seat| seat.stop.is_requested() && !seat.stop.is_overdue())
+    }
+
     pub fn has_ended(&self) -> bool {
         self.at_work.try_recv().is_err_and(|error| error.is_disconnected())
     }

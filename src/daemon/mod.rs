@@ -75,7 +75,7 @@ pub fn run(plan: Plan) {
             Ok(Event::Terminate) => break,
             Ok(Event::Request(request)) => daemon.obey(request),
             Ok(Event::ThreadEnded) => {}
-            Err(_) if daemon.listener.is_some() => {}
+            Err(_) if daemon.listener.as_ref().is_some_and(Listener::is_reachable) => {}
             Err(_) => daemon.listener = Listener::start(&daemon.plan.path, daemon.surroundings.events.clone()).ok(),
         }
     }
@@ -123,7 +123,7 @@ impl Daemon {
         let broker = &self.plan.config.broker;
         let change = self.slots.iter_mut().filter_map(|slot| slot.reconcile(broker, &self.surroundings)).min();
         self.slots.retain(|slot| !slot.retired || slot.crew.is_some());
-        if !self.slots.iter().filter_map(|slot| slot.crew.as_ref()).any(Crew::is_stopping) {
+        if !self.slots.iter().filter_map(|slot| slot.crew.as_ref()).any(Crew::is_finishing) {
             self.promised.drain(..).for_each(|(request, answer)| request.answer(Ok(answer)));
         }
         let change = change.map(|time| Duration::try_from(Timestamp::now().duration_until(time)).unwrap_or_default());
@@ -193,7 +193,9 @@ impl Daemon {
         changed.extend(old.iter().map(|slot| format!("removed {}", slot.bridge.full_name())));
         old.iter_mut().for_each(|slot| slot.retired = true);
         self.slots.append(&mut old);
-        self.publisher = Publisher::start(&self.plan.config);
+        if !Publisher::is_unchanged(&before, &self.plan.config) {
+            self.publisher = Publisher::start(&self.plan.config);
+        }
         Ok(format!(
             "reloaded: {}",
             if changed.is_empty() { "no bridge has changed".to_owned() } else { changed.join(", ") }

@@ -75,6 +75,10 @@ impl Publisher {
         Some(Self { reports, every: config.collect_interval, last: Instant::now() })
     }
 
+    pub fn is_unchanged(old: &Config, new: &Config) -> bool {
+        (&old.broker, &old.status_topic, old.collect_interval) == (&new.broker, &new.status_topic, new.collect_interval)
+    }
+
     /// Publishes if it is time, and says how long it is until the next.
     pub fn tend(&mut self, status: impl FnOnce() -> Value) -> Duration {
         if self.last.elapsed() >= self.every {
