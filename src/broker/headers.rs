@@ -222,6 +222,10 @@ fn read_body(dialect: &Dialect, frame: &mut Frame) -> Result<Body, Unreadable> {
     let bytes = std::mem::take(&mut frame.body);
     let has = |name: &str| frame.header(name).is_some();
     let is_text = match (frame.header("transformation").filter(|_| dialect.objects), dialect.text) {
+        // An object that was sent over STOMP keeps its sender's header, also when it is not transformed for us.
+        (Some(kind), _) if bytes.is_empty() && (kind.starts_with("jms-object") || kind.starts_with("jms-map")) => {
+            return Err(Unreadable::Opaque);
+        }
         (Some(OBJECT), _) => {
             return Ok(String::from_utf8(bytes).map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Object));
         }
