@@ -1,4 +1,4 @@
-//! Each way to log in with a password, at Dovecot and Postfix. The password and the folders are not ASCII.
+//! Each way to log in without a token. The password and the folders are not ASCII.
 
 use crate::support::*;
 
@@ -57,4 +57,18 @@ fn mail_moves_between_folders_whose_names_are_not_ascii() {
     run_once(&swiftlet(BROKER, [bridge.set("after-delivery", "move").set("move-to", "日本語")])).success();
     assert_eq!(BROKER.take(&queue, 1)[0].text().trim_end(), "hello");
     assert_eq!((mailbox.folder("B&APw-ro &- Co").len(), mailbox.folder("&ZeVnLIqe-").len()), (0, 1));
+}
+
+#[test]
+fn a_broker_that_demands_a_client_certificate_gets_ours() {
+    let queue = unique("mutual");
+    let url = format!("stomp+ssl://localhost:{}", lab::port("activemq_mutual_tls"));
+    let broker = BROKER.element().set("url", url).set("ca-file", lab::setting("ca_file"));
+    let mailbox = Mailbox::new();
+    mailbox.put(text_mail("test", "hello\n"));
+    run_once(&swiftlet(broker.clone(), [inbound(&mailbox, "imap", &queue)])).exits(1);
+
+    let broker = broker.set("cert-file", lab::setting("ca_file")).set("key-file", lab::setting("key_file"));
+    run_once(&swiftlet(broker, [inbound(&mailbox, "imap", &queue)])).success();
+    assert_eq!(BROKER.take(&queue, 1)[0].text().trim_end(), "hello");
 }
