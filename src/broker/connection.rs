@@ -272,7 +272,8 @@ impl Connection {
     fn take_exclusive_queue(&mut self, name: &str) -> Result<()> {
         let mut step = Step::default();
         step.wire.start("SUBSCRIBE").header("id", "lock").header("destination", &format!("/topic/{name}"));
-        step.wire.header("x-queue-name", name).header("exclusive", "true");
+        // A durable subscription has the lock's name, and is a queue too.
+        step.wire.header("x-queue-name", &format!("{name}.holder")).header("exclusive", "true");
         step.ask_receipt().end();
         let ticket = self.hand_over([step], format!("taking the lock {name}"));
         self.confirm(ticket)
