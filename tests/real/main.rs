@@ -3,8 +3,35 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod connections;
 mod content;
 mod gateway;
+mod inbound;
+mod jms;
 mod lab;
 mod login;
 mod oauth2;
+mod outbound;
+
+use std::thread;
+
+use support::{Broker, Frame};
+
+/// Runs a test on all brokers at once, each in a thread that has the broker's name.
+fn on_each_broker(test: impl Fn(Broker) + Sync) {
+    let test = &test;
+    thread::scope(|scope| {
+        for broker in Broker::ALL {
+            thread::Builder::new().name(broker.name().to_owned()).spawn_scoped(scope, move || test(broker)).unwrap();
+        }
+    });
+}
+
+/// What mail transport is apt to damage.
+fn awkward_text() -> String {
+    format!("Grüße aus 東京\n.\n..\n.dot\nFrom here, with a blank at the end \n{}\n.\n", "0123456789".repeat(200))
+}
+
+fn texts(messages: &[Frame]) -> Vec<String> {
+    messages.iter().map(Frame::text).collect()
+}

@@ -6,6 +6,7 @@
 pub mod lab;
 mod mail;
 mod process;
+mod proxy;
 mod random;
 mod stomp;
 mod xml;
@@ -17,6 +18,7 @@ use std::{env, fs, process::id, thread};
 
 pub use mail::{Mailbox, Stored, post, text_mail};
 pub use process::{Finished, Process, command, mailbridge, run_once};
+pub use proxy::{Fault, Harm, Proxy};
 pub use random::Random;
 pub use stomp::{Broker, Client, Frame};
 pub use xml::{Element, inbound, outbound, swiftlet};

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::process::{Child, Command, Stdio};
 use std::thread;
+use std::time::Duration;
 
 use super::{PATIENCE, Scratch, within};
 
@@ -112,6 +113,12 @@ impl Process {
     /// The most memory that has been resident at once.
     pub fn peak_bytes(&self) -> usize {
         self.proc_status("VmHWM").trim_end_matches(" kB").parse::<usize>().expect("the process has ended") * 1024
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+        let user_and_system = stat.rsplit_once(") ").unwrap().1.split(' ').skip(11).take(2);
+        Duration::from_millis(user_and_system.map(|ticks| ticks.parse::<u64>().unwrap() * 10).sum())
     }
 
     fn proc_status(&self, field: &str) -> String {

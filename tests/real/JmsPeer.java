@@ -1,0 +1,68 @@
+import java.util.*;
+import javax.jms.*;
+
+/** A JMS program that knows nothing of STOMP: FACTORY-CLASS URL (receive QUEUE | text|parts|map QUEUE TO). */
+public class JmsPeer {
+    static final long PATIENCE_MS = 40_000;
+    static final String TEXT = "Grüße 😀";
+
+    public static void main(String[] args) throws Exception {
+        var factory = (ConnectionFactory) Class.forName(args[0]).getConstructor(String.class).newInstance(args[1]);
+        Connection connection = factory.createConnection();
+        try {
+            connection.start();
+            Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
+            Destination queue = session.createQueue(args[3]);
+            if (args[2].equals("receive")) {
+                print(session.createConsumer(queue).receive(PATIENCE_MS));
+            } else {
+                send(session, queue, args[2], args[4]);
+            }
+        } finally {
+            connection.close();
+        }
+    }
+
+    static void print(Message message) throws JMSException {
+        System.out.println(message.getStringProperty("mailSubject"));
+        if (message instanceof TextMessage text) {
+            System.out.println("text: " + text.getText());
+            return;
+        }
+        for (Object item : (ArrayList<?>) ((ObjectMessage) message).getObject()) {
+            var part = (HashMap<?, ?>) item;
+            Object content = part.get("content") instanceof byte[] bytes ? Arrays.toString(bytes) : part.get("content");
+            System.out.println(part.get("content-type") + ", " + part.get("filename") + ": " + content);
+        }
+    }
+
+    static void send(Session session, Destination queue, String kind, String to) throws JMSException {
+        Message message = switch (kind) {
+            case "text" -> session.createTextMessage(TEXT);
+            case "parts" -> session.createObjectMessage(new ArrayList<>(List.of(
+                    part("text/plain", null, TEXT),
+                    part("application/octet-stream", "data.bin", new byte[] {0, 1, 2, -1}))));
+            default -> session.createMapMessage();
+        };
+        message.setStringProperty("to", to);
+        message.setStringProperty("subject", "Köln");
+        if (message instanceof MapMessage map) {
+            map.setString("greeting", TEXT);
+            session.createProducer(queue).send(map);
+            return;
+        }
+        Destination replies = session.createTemporaryQueue();
+        message.setJMSReplyTo(replies);
+        message.setJMSCorrelationID("order-17");
+        session.createProducer(queue).send(message);
+        System.out.println("reply to " + session.createConsumer(replies).receive(PATIENCE_MS).getJMSCorrelationID());
+    }
+
+    static HashMap<String, Object> part(String type, String filename, Object content) {
+        var part = new HashMap<String, Object>();
+        part.put("content-type", type);
+        part.put("filename", filename);
+        part.put("content", content);
+        return part;
+    }
+}

@@ -1,0 +1,90 @@
+//! Real JMS clients at the other end of the queue.
+
+use std::process::Command;
+
+use crate::support::*;
+
+const WITH_ATTACHMENT: &str = "Content-Type: multipart/mixed; boundary=b\r\n\r\n\
+    --b\r\nContent-Type: text/plain; charset=utf-8\r\n\r\nGrüße <&> 😀\r\n\
+    --b\r\nContent-Type: application/octet-stream\r\nContent-Disposition: attachment; filename=data.bin\r\n\
+    Content-Transfer-Encoding: base64\r\n\r\nAAEC/w==\r\n--b--\r\n";
+
+#[test]
+fn a_jms_client_reads_a_mail_as_a_text_message_from_the_plain_queue_name() {
+    for broker in [Broker::ActiveMq, Broker::Artemis] {
+        let (mailbox, queue) = (Mailbox::new(), unique("jms"));
+        mailbox.put(text_mail("=?utf-8?q?K=C3=B6ln?=", "Grüße 😀"));
+        // Debian's ActiveMQ hands text to JMS clients unconverted, so the emoji must be written as Java writes it.
+        let element = broker.element().set("java-text", broker == Broker::ActiveMq);
+        run_once(&swiftlet(element, [inbound(&mailbox, "imap", &queue)])).success();
+        assert_eq!(peer(broker, &["receive", &queue]).finish().success().stdout, "Köln\ntext: Grüße 😀\n");
+    }
+}
+
+#[test]
+fn a_text_message_is_mailed_and_answered_on_a_temporary_queue() {
+    for broker in [Broker::ActiveMq, Broker::Artemis] {
+        let mail = mailed(broker, "text", "TextMessageTransformer");
+        assert_eq!((mail.subject().as_str(), mail.text().trim_end()), ("Köln", "Grüße 😀"), "{broker:?}");
+    }
+}
+
+#[test]
+fn a_jms_client_reads_a_multipart_mail_as_a_list_of_maps() {
+    let (mailbox, queue) = (Mailbox::new(), unique("jms"));
+    mailbox.put(format!("Subject: parts\r\n{WITH_ATTACHMENT}"));
+    let bridge = inbound(&mailbox, "imap", &queue)
+        .set("transformer-class", "MultipartTransformer")
+        .set("multipart-format", "jms-object");
+    run_once(&swiftlet(Broker::ActiveMq, [bridge])).success();
+    assert_eq!(
+        peer(Broker::ActiveMq, &["receive", &queue]).finish().success().stdout,
+        "parts\ntext/plain, null: Grüße <&> 😀\napplication/octet-stream, data.bin: [0, 1, 2, -1]\n"
+    );
+}
+
+#[test]
+fn a_list_of_maps_is_mailed_as_a_multipart() {
+    let mail = mailed(Broker::ActiveMq, "parts", "MultipartTransformer");
+    let parts = mail.parsed().subparts;
+    assert_eq!(parts[0].get_body().unwrap().trim_end(), "Grüße 😀");
+    assert_eq!(parts[1].get_content_disposition().params["filename"], "data.bin");
+    assert_eq!(parts[1].get_body_raw().unwrap(), [0, 1, 2, 255]);
+}
+
+#[test]
+fn a_map_message_is_never_mailed_empty_or_acknowledged_away() {
+    for broker in [Broker::ActiveMq, Broker::Artemis] {
+        let (mailbox, queue) = (Mailbox::new(), unique("jms"));
+        peer(broker, &["map", &queue, &mailbox.address()]).finish().success();
+        broker.send(&queue, &[("to", &mailbox.address()), ("subject", "behind")], "text");
+        run_once(&swiftlet(broker, [outbound(&queue).set("error-policy", "delete")]));
+        assert_eq!(mailbox.wait_for(1)[0].subject(), "behind");
+        let kept = [queue.clone(), format!("{queue}.errors")].map(|queue| broker.drain(&queue).len());
+        assert_eq!(kept.iter().sum::<usize>(), 1, "{broker:?}");
+    }
+}
+
+/// Has the client send a message of this kind and wait for its reply.
+fn mailed(broker: Broker, kind: &str, transformer: &str) -> Stored {
+    let (mailbox, queue) = (Mailbox::new(), unique("jms"));
+    let bridge = Process::run(&swiftlet(broker, [outbound(&queue).set("transformer-class", transformer)]));
+    assert_eq!(peer(broker, &[kind, &queue, &mailbox.address()]).finish().success().stdout, "reply to order-17\n");
+    bridge.stop();
+    mailbox.wait_for(1).remove(0)
+}
+
+/// `JmsPeer.java` with the broker's own client library.
+fn peer(broker: Broker, arguments: &[&str]) -> Process {
+    let (home, package) = match broker {
+        Broker::Artemis => (lab::setting("artemis_home"), "org.apache.activemq.artemis.jms.client"),
+        _ => ("/usr/share/activemq".to_owned(), "org.apache.activemq"),
+    };
+    let mut java = Command::new("java");
+    java.args(["-XX:TieredStopAtLevel=1", "-Dfile.encoding=UTF-8", "-Dstdout.encoding=UTF-8"])
+        .args(["-Dorg.apache.activemq.SERIALIZABLE_PACKAGES=java.util,java.lang", "-cp", &format!("{home}/lib/*")])
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/real/JmsPeer.java"))
+        .arg(format!("{package}.ActiveMQConnectionFactory"))
+        .arg(format!("tcp://127.0.0.1:{}", lab::port(&format!("{}_jms", broker.name()))));
+    Process::spawn(java.args(arguments))
+}
