@@ -3,7 +3,7 @@
 use super::element::{Element, Setting};
 use super::javamail::{Properties, Session};
 use super::references;
-use super::url::{self, INBOX, Location, MAILBOXES, RELAYS, Scheme, TLS_MODES};
+use super::url::{self, IMAP, INBOX, Location, MAILBOXES, POP3, RELAYS, Scheme, TLS_MODES};
 use super::values::{self, Parsed};
 use crate::mail::{Account, Credential, Login, MailboxOptions, Protocol, SmtpOptions};
 use crate::net::{Endpoint, Grant, OAuth2, Timeouts, Tls, Trust};
@@ -17,9 +17,10 @@ pub(super) fn mailbox(element: &Element, properties: &Properties) -> MailboxOpti
         password: element.get("mail-host-account-password"),
     };
     let url = server.url.read(|text| Location::parse(text, MAILBOXES));
-    let scheme =
-        either(url.as_ref().map(|url| url.scheme), &element.get("protocol"), |name| Scheme::find(name, MAILBOXES));
-    let scheme = scheme.unwrap_or(MAILBOXES[0]);
+    let named = element.get("protocol");
+    let scheme = either(url.as_ref().map(|url| url.scheme), &named, |name| Scheme::find(name, MAILBOXES));
+    // A faulty protocol stands in as IMAP, which can do everything and so causes no further faults.
+    let scheme = scheme.unwrap_or(if named.is_given() || server.url.is_given() { IMAP } else { POP3 });
     let protocol = scheme.mailbox.unwrap_or(Protocol::Pop3);
     let folder_setting = element.get("mail-host-account-folder");
     let folder =
@@ -51,11 +52,13 @@ pub(super) fn smtp<'a>(element: &'a Element, properties: &'a Properties) -> (Smt
     // SwiftMQ's own settings need its switch; a URL or a token is a clear enough wish.
     let (switch, property) = (element.get("smtp-authentication-enabled"), session.get("auth"));
     let log_in = property.flag(false) | switch.flag(server.url.is_given() || element.has("oauth2"));
+    let url_has_secret = url.as_ref().map_or(server.url.is_given(), |url| url.password.is_some());
+    let has_secret = url_has_secret || server.password.is_given() || element.has("oauth2");
     let mut account = server.account(element, url, &session, log_in);
     if !log_in && account.login.take().is_some() {
         switch.warn("is not true, so the user name and password are not used");
     }
-    if switch.flag(false) && account.login.is_none() && !server.password.is_given() && !server.url.is_given() {
+    if switch.flag(false) && !has_secret {
         switch.fault(format!("needs {} and {}", server.user.name, server.password.name));
     }
     let options = SmtpOptions {
@@ -64,10 +67,7 @@ pub(super) fn smtp<'a>(element: &'a Element, properties: &'a Properties) -> (Smt
         ehlo: session.get("ehlo").flag(true),
         reuse: element.get("reuse-transport").flag(true),
         dsn_notify: session.get("dsn.notify").read(dsn_notify),
-        dsn_return: session
-            .get("dsn.ret")
-            .read(|text| values::one_of(text, &[("FULL", "FULL"), ("HDRS", "HDRS")]))
-            .map(Into::into),
+        dsn_return: session.get("dsn.ret").read(dsn_return),
     };
     (options, session)
 }
@@ -200,4 +200,8 @@ fn dsn_notify(text: &str) -> Parsed<String> {
     let list = text.to_ascii_uppercase().replace(' ', "");
     let valid = list == "NEVER" || list.split(',').all(|event| ["SUCCESS", "FAILURE", "DELAY"].contains(&event));
     valid.then_some(list).ok_or_else(|| "must be NEVER, or some of SUCCESS, FAILURE and DELAY with commas".into())
+}
+
+fn dsn_return(text: &str) -> Parsed<String> {
+    values::one_of(text, &[("FULL", "FULL"), ("HDRS", "HDRS")]).map(str::to_owned)
 }

@@ -36,7 +36,7 @@ pub(super) fn read(bridge: &Element, registered: &[String]) -> Inbound {
             values::property_name,
         ),
         default_properties: bridge.properties("default-properties", "default-property"),
-        max_mail_age: bridge.get("max-mail-age").read(values::optional_duration).flatten(),
+        max_mail_age: max_mail_age(&bridge.get("max-mail-age")),
         filters: definition.list("mail-filters", "mail-filter").into_iter().map(filter).collect(),
         reject_queue: Some(queue(&reject_queue, "mail-filter-reject-queue")).filter(|queue| queue.name() != "none"),
         notice_queue: queue(&notice_queue, "mail-filter-notices"),
@@ -91,6 +91,15 @@ pub(super) fn destination(kind: &Setting, name: &Setting) -> Destination {
 
 pub(super) fn queue(name: &Setting, default: &str) -> Destination {
     Destination::Queue(name.read(values::name).unwrap_or(default.into()))
+}
+
+fn max_mail_age(setting: &Setting) -> Option<Duration> {
+    let age = setting.read(values::optional_duration).flatten();
+    // A Date header has whole seconds.
+    if age.is_some_and(|age| age < Duration::from_secs(1)) {
+        setting.fault("is in milliseconds and would reject every mail; add a unit, as in 7d");
+    }
+    age
 }
 
 fn max_size(setting: &Setting) -> usize {

@@ -98,18 +98,15 @@ impl<'a> Session<'a> {
         });
         let switched_on = |name| Some(self.get(name)).filter(|setting| setting.flag(false));
         let implicit = switched_on("ssl.enable").or(has_factory.map(|()| factory));
-        let upgrade = switched_on("starttls.required").or(switched_on("starttls.enable"));
-        let automatic = location.endpoint(None, Trust::default()).map(|endpoint| endpoint.tls);
+        let starttls = self.get("starttls.enable");
+        let upgrade = switched_on("starttls.required").or(starttls.flag(false).then(|| starttls.clone()));
+        let otherwise = own.or(location.endpoint(None, Trust::default()).ok().map(|endpoint| endpoint.tls));
         let (setting, tls) = match (implicit, upgrade) {
             (Some(setting), _) => (setting, Tls::Implicit),
-            (None, Some(setting)) if own.map_or(automatic, Ok) != Ok(Tls::Implicit) => (setting, Tls::StartTls),
+            (None, Some(setting)) if otherwise != Some(Tls::Implicit) => (setting, Tls::StartTls),
             _ => {
-                let switch = self.get("starttls.enable");
-                if own.is_none()
-                    && !switch.flag(true)
-                    && location.endpoint(None, Trust::default()).is_ok_and(|endpoint| endpoint.tls == Tls::StartTls)
-                {
-                    switch.warn("has no effect: STARTTLS is required unless the bridge has tls=\"none\"");
+                if otherwise == Some(Tls::StartTls) && !starttls.flag(true) {
+                    starttls.warn("has no effect: STARTTLS is required unless the bridge has tls=\"none\"");
                 }
                 return own;
             }

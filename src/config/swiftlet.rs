@@ -1,6 +1,6 @@
 //! Finds our swiftlet, reads it, and checks its bridges against each other.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use roxmltree::Node;
@@ -90,6 +90,7 @@ fn find<'a>(source: &'a Source, root: Node<'a, 'a>, name: &str) -> Element<'a> {
 
 /// Finds the inbound bridges that would get in each other's way.
 fn check_sharing(bridges: &[Bridge], elements: &[Element]) {
+    let in_use: HashSet<_> = bridges.iter().flat_map(queues).collect();
     let (mut ledgers, mut mailboxes) = (HashMap::new(), HashMap::new());
     for (bridge, element) in bridges.iter().zip(elements) {
         let intake = match &bridge.role {
@@ -99,19 +100,17 @@ fn check_sharing(bridges: &[Bridge], elements: &[Element]) {
         };
         if let LedgerQueue::Named(name) = &intake.ledger {
             let setting = element.get("ledger-queue");
-            if bridges.iter().flat_map(queues).any(|queue| matches!(queue, Destination::Queue(queue) if queue == name))
-            {
+            if in_use.contains(&Destination::Queue(name.clone())) {
                 setting.fault("names a queue that also carries messages; a ledger needs one of its own");
             }
-            if let Some(other) =
-                (bridge.enabled || !bridge.timetable.is_empty()).then(|| ledgers.insert(name, &bridge.name)).flatten()
-            {
+            let may_run = bridge.enabled || !bridge.timetable.is_empty();
+            if may_run && let Some(other) = ledgers.insert(name, &bridge.name) {
                 setting.fault(format!("is also the ledger of \"{other}\"; each bridge needs its own"));
             }
         }
         let keeps = intake.after_delivery == Disposal::Keep;
-        if let Some((other, other_keeps)) =
-            bridge.enabled.then(|| mailboxes.insert(intake.mailbox.to_string(), (&bridge.name, keeps))).flatten()
+        if bridge.enabled
+            && let Some((other, other_keeps)) = mailboxes.insert(intake.mailbox.to_string(), (&bridge.name, keeps))
             && !(keeps && other_keeps)
         {
             element.warn(format!(

@@ -229,6 +229,8 @@ fn each_mistake_is_one_fault_that_names_it() {
         ("password='1'", "", "the nearest is \"mail-host-account-password\""),
         ("retrieveinterval='1.5s'", "", "whole number with a unit"),
         ("retrieve-max-messages='0'", "", "-1 for no limit"),
+        ("max-mail-age='7'", "", "add a unit"),
+        ("protocol='imap4' mail-host-account-folder='Sent'", "", "pop3, pop3s, imap, imaps"),
         ("mail-host-port='65536'", "", "from 1 to 65535"),
         ("after-delivery='move' move-to='Done'", "", "POP3"),
         ("after-delivery='move' protocol='imap'", "", "needs move-to"),

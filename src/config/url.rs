@@ -62,10 +62,12 @@ pub(super) struct Scheme {
     pub mailbox: Option<Protocol>,
 }
 
+pub(super) const POP3: Scheme = Scheme { name: "pop3", port: 110, secure: false, mailbox: Some(Protocol::Pop3) };
+pub(super) const IMAP: Scheme = Scheme { name: "imap", port: 143, secure: false, mailbox: Some(Protocol::Imap) };
 pub(super) const MAILBOXES: &[Scheme] = &[
-    Scheme { name: "pop3", port: 110, secure: false, mailbox: Some(Protocol::Pop3) },
+    POP3,
     Scheme { name: "pop3s", port: 995, secure: true, mailbox: Some(Protocol::Pop3) },
-    Scheme { name: "imap", port: 143, secure: false, mailbox: Some(Protocol::Imap) },
+    IMAP,
     Scheme { name: "imaps", port: 993, secure: true, mailbox: Some(Protocol::Imap) },
 ];
 pub(super) const RELAYS: &[Scheme] = &[
