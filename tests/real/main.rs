@@ -35,3 +35,4 @@ fn awkward_text() -> String {
 fn texts(messages: &[Frame]) -> Vec<String> {
     messages.iter().map(Frame::text).collect()
 }
+mod schedule;
