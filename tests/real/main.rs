@@ -12,6 +12,7 @@ mod lab;
 mod login;
 mod oauth2;
 mod outbound;
+mod schedule;
 
 use std::thread;
 
@@ -35,4 +36,3 @@ fn awkward_text() -> String {
 fn texts(messages: &[Frame]) -> Vec<String> {
     messages.iter().map(Frame::text).collect()
 }
-mod schedule;
