@@ -104,9 +104,10 @@ impl Queue {
         Ok(())
     }
 
+    /// Without the transformation, an ObjectMessage would come with no body.
     pub fn subscribe(&self) -> Result<Stomp> {
         let mut stomp = self.connect()?;
-        stomp.send(&format!("{}\nid:0\nack:auto", self.head("SUBSCRIBE")), b"")?;
+        stomp.send(&format!("{}\nid:0\nack:auto\ntransformation:jms-xml", self.head("SUBSCRIBE")), b"")?;
         stomp.0.flush()?;
         Ok(stomp)
     }

@@ -20,7 +20,7 @@ const TURN: Duration = Duration::from_millis(35);
 
 pub fn table(plan: &mut Plan) {
     plan.row("targets", HEADER, "rest", |_| rest());
-    plan.row("targets", HEADER, "start", |plan| start(plan.rounds * 5));
+    plan.row("targets", HEADER, "first-delivery", |plan| start(plan.rounds * 5));
     plan.row("targets", HEADER, "idle-latency", |plan| compare(idle, plan.scaled(plan.rounds * 5)));
     plan.row("targets", HEADER, "message-latency", |plan| compare(message, plan.scaled(plan.rounds * 200)));
 }
