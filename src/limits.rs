@@ -24,6 +24,8 @@ pub const RECIPIENTS: usize = 1_000;
 pub const PROPERTY_BYTES: usize = 4 * KIB;
 /// All properties taken from one mail. RabbitMQ and Artemis each need them to fit one buffer.
 pub const ALL_PROPERTIES_BYTES: usize = 24 * KIB;
+/// Properties that a transformer may set. ActiveMQ refuses a frame with 1,000 headers.
+pub const PROPERTIES: usize = 900;
 /// Bridges that one mail may pass through.
 pub const HOPS: usize = 50;
 /// One answer of an `exec:` or HTTP transformer.

@@ -40,20 +40,30 @@ impl InboundTransformer for MailToText {
         if let Some(part) = mail.parts().iter().find(|part| part.role == Role::Attachment) {
             let cause =
                 format!("it has an attachment of type {}, which a text message cannot carry", part.content_type);
-            let able = if other_body(mail).is_some() { "GenericMultipartTransformer" } else { "MultipartTransformer" };
+            let able = if mail.parts().first().is_some_and(is_other_body) {
+                "GenericMultipartTransformer"
+            } else {
+                "MultipartTransformer"
+            };
             return Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)));
         }
-        require_plain(mail, self.any_text, "GenericTextMessageTransformer")?;
-        let first = mail.parts().first();
-        let text = first.and_then(|part| mail.body(part.role)).unwrap_or_default();
-        let content_type = first.map(|part| part.full_type() + "; charset=utf-8");
+        let text_of = |part: Option<&Part>| part.and_then(|part| mail.body(part.role)).unwrap_or_default();
+        let mut body = mail.parts().first();
+        let mut text = text_of(body);
+        // Some senders leave the plain alternative blank.
+        if text.trim().is_empty() && mail.body(Role::Html).is_some_and(|html| shows_text(&html)) {
+            body = mail.parts().iter().find(|part| part.role == Role::Html);
+            text = text_of(body);
+        }
+        require_plain(body, self.any_text, "GenericTextMessageTransformer")?;
+        let content_type = body.map(|part| part.full_type() + "; charset=utf-8");
         Ok(Message { content_type, ..Message::new(Body::Text(text)) })
     }
 }
 
 impl InboundTransformer for MailToParts {
     fn transform(&mut self, mail: &Mail<'_>) -> Result<Message> {
-        require_plain(mail, self.any_text, "GenericMultipartTransformer")?;
+        require_plain(mail.parts().first(), self.any_text, "GenericMultipartTransformer")?;
         Ok(match self.format {
             MultipartFormat::Json => Message {
                 content_type: Some("application/json".to_owned()),
@@ -121,19 +131,25 @@ impl OutboundTransformer for Raw {
     }
 }
 
-/// The body of a mail that has one, but not as plain text.
-fn other_body<'m>(mail: &'m Mail) -> Option<&'m Part<'m>> {
-    mail.parts().first().filter(|part| part.role.is_body() && part.role != Role::Plain)
+fn is_other_body(part: &Part) -> bool {
+    part.role.is_body() && part.role != Role::Plain
 }
 
-fn require_plain(mail: &Mail, any_text: bool, able: &str) -> Result<()> {
-    match other_body(mail) {
-        Some(body) if !any_text => {
-            let cause = format!("its body is {}, with no text/plain alternative", body.content_type);
+fn require_plain(first: Option<&Part>, any_text: bool, able: &str) -> Result<()> {
+    match first {
+        Some(body) if is_other_body(body) && !any_text => {
+            let cause = format!("its text is only in {}", body.content_type);
             Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)))
         }
         _ => Ok(()),
     }
+}
+
+/// False for the empty page that a mail program writes when its user has typed nothing.
+fn shows_text(html: &str) -> bool {
+    let html = html.to_ascii_lowercase().replace("&nbsp;", " ");
+    let page = &html[html.find("<body").unwrap_or(0)..];
+    page.split('<').any(|piece| !piece.split_once('>').map_or(piece, |(_tag, text)| text).trim().is_empty())
 }
 
 fn refuse_java_body(message: &Message) -> Result<()> {

@@ -72,6 +72,10 @@ impl Sorter {
             return reject(format!("the filter {} rejects it", filter.name), notice, &via);
         }
         let mut message = self.transformer.transform(&mail)?;
+        if message.properties.len() > limits::PROPERTIES {
+            let cause = format!("the transformer has set more than {} properties", limits::PROPERTIES);
+            return Err(Failure::new(Scope::Protected, "transforming the mail", cause));
+        }
         self.label(&mut message, headers);
         message.properties.extend([(MAIL_ID.to_owned(), mail_id.to_owned()), (VIA.to_owned(), via)]);
         Ok(Sorted::Deliver(message))

@@ -134,6 +134,19 @@ fn a_refusal_names_the_transformer_that_could() {
 }
 
 #[test]
+fn a_blank_plain_alternative_hides_no_text() {
+    let mail = |html| {
+        format!("Content-Type: multipart/alternative; boundary=b\n\n--b\n\n \n--b\nContent-Type: text/html\n\n{html}")
+    };
+    assert_eq!(sort("", "", &mail("<p>news")).unwrap_err().scope, Scope::Message);
+    assert_eq!(
+        deliver("transformer-class='GenericTextMessageTransformer'", "", &mail("<p>news")).body,
+        text("<p>news")
+    );
+    assert_eq!(deliver("", "", &mail("<style>p {}</style><BODY><p>&nbsp;</p>")).body, text(" "));
+}
+
+#[test]
 fn both_multipart_forms_go_out_as_they_came_in() {
     let json = r#"[{"content-type":"text/plain","content":"a < b"},{"content-type":"application/pdf","filename":"a.pdf","encoding":"base64","content":"AAEC/w=="}]"#;
     let class = "transformer-class='MultipartTransformer'";

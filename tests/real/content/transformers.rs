@@ -71,6 +71,53 @@ fn a_mail_that_causes_a_panic_blocks_nothing_and_is_kept() {
     survive_poison(example("panicking"), "panicking");
 }
 
+#[test]
+fn a_temporary_refusal_is_tried_again_while_others_go_on() {
+    let scratch = Scratch::new();
+    let script = r#"while read -r line; do case $line$(cat "$0.state") in
+        *early*busy) echo '{"error":"not yet","temporary":true}';;
+        *) echo '{"content":"fine","parts":[{"content":"fine"}]}';;
+    esac; done"#;
+    scratch.write("child.sh.state", "busy");
+    let class = format!("exec:sh {}", scratch.write("child.sh", script));
+    let (source, target, received, queue) = (Mailbox::new(), Mailbox::new(), unique("in"), unique("out"));
+    for text in ["early", "other"] {
+        source.put(text_mail(text, text));
+        BROKER.send(&queue, &[("to", &target.address())], text);
+    }
+    let bridges = [inbound(&source, "imap", &received), outbound(&queue)];
+    let bridges = bridges.map(|bridge| bridge.set("transformer-class", &class).set("error-policy", "delete"));
+    let process = Process::run(&swiftlet(BROKER, bridges));
+    assert_eq!(BROKER.take(&received, 1)[0].header("mailSubject"), Some("other"));
+    target.wait_for(1);
+
+    scratch.write("child.sh.state", "ready");
+    assert_eq!(BROKER.take(&received, 1)[0].header("mailSubject"), Some("early"));
+    target.wait_for(2);
+    process.stop();
+}
+
+#[test]
+fn a_silent_service_has_got_its_password_and_does_not_hold_up_a_stop() {
+    let (listener, mailbox) = (TcpListener::bind("127.0.0.1:0").unwrap(), Mailbox::new());
+    mailbox.put(text_mail("Order 1", "text"));
+    let url = format!("http://ann:p%40ss@{}/", listener.local_addr().unwrap());
+    let bridge = inbound(&mailbox, "imap", &unique("silent")).set("transformer-class", url);
+    let process = Process::run(&swiftlet(BROKER, [bridge.set("error-policy", "delete")]));
+    listener.set_nonblocking(true).unwrap();
+    let mut accepted = None;
+    wait_until("the bridge asks", || {
+        accepted = listener.accept().ok();
+        accepted.is_some()
+    });
+    let (socket, _) = accepted.unwrap();
+    let head: Vec<_> =
+        BufReader::new(&socket).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
+    assert!(head.iter().any(|line| line.ends_with("Basic YW5uOnBAc3M=")), "{head:?}");
+    assert!(!process.stop().contains("no answer within"));
+    assert_eq!(mailbox.count(), 1);
+}
+
 /// An order comes in by mail and is confirmed by mail, while a mail that is no order is flagged.
 fn confirm_an_order(mut program: Command, class: &str) {
     let (shop, customer, queue) = (Mailbox::new(), Mailbox::new(), unique("orders"));
