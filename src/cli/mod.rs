@@ -2,6 +2,8 @@
 
 mod check;
 mod control;
+#[cfg(feature = "gateway")]
+mod gateway;
 mod logging;
 mod place;
 mod printer;

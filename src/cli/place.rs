@@ -16,6 +16,8 @@ pub enum Place {
     Broker(BrokerOptions, Destination, Vec<Bridge>),
     Relay(SmtpOptions),
     Mailbox(MailboxOptions),
+    #[cfg(feature = "gateway")]
+    Gateway(Box<crate::gateway::client::ClientOptions>, Destination),
 }
 
 /// The arguments that name a place.
@@ -25,11 +27,18 @@ pub struct Directions {
     topic: Option<String>,
     tls: Option<String>,
     ca_file: Option<PathBuf>,
+    #[cfg(feature = "gateway")]
+    gateway: super::gateway::Arguments,
 }
 
 impl Directions {
     /// Takes an option that the command itself does not know.
     pub fn option(&mut self, name: String, parser: &mut Parser) -> Outcome {
+        #[cfg(feature = "gateway")]
+        if let Some(value) = self.gateway.slot(&name) {
+            *value = Some(parser.value()?.string()?);
+            return Ok(());
+        }
         match name.as_str() {
             "topic" => self.topic = Some(parser.value()?.string()?),
             "tls" => self.tls = Some(parser.value()?.string()?),
@@ -48,9 +57,10 @@ impl Directions {
             (None, topic, None) => topic.map(Destination::Topic),
             _ => return Err(usage("there are too many arguments")),
         };
+        let parse_url =
+            |text: &str| config::parse_url(text, self.tls.as_deref(), self.ca_file.as_deref()).map_err(usage);
         let (url, bridges) = if is_url(Path::new(&server)) {
-            let url = config::parse_url(&server.to_string_lossy(), self.tls.as_deref(), self.ca_file.as_deref());
-            (url.map_err(usage)?, Vec::new())
+            (parse_url(&server.to_string_lossy())?, Vec::new())
         } else if self.tls.is_some() || self.ca_file.is_some() {
             return Err(usage("--tls and --ca-file go with a URL, as a FILE has its own settings"));
         } else {
@@ -58,6 +68,11 @@ impl Directions {
             (Url::Broker(config.broker), config.bridges)
         };
         match (url, destination.filter(|destination| !destination.name().is_empty())) {
+            #[cfg(feature = "gateway")]
+            (relay, destination) if self.gateway.are_given() => Ok(Place::Gateway(
+                self.gateway.resolve(relay, parse_url)?.into(),
+                destination.ok_or_else(|| usage("a QUEUE or --topic NAME is missing"))?,
+            )),
             (Url::Broker(broker), Some(destination)) => Ok(Place::Broker(broker, destination, bridges)),
             (Url::Broker(_), None) => Err(usage("a QUEUE or --topic NAME is missing")),
             (Url::Smtp(relay), None) => Ok(Place::Relay(relay)),

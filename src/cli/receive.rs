@@ -45,6 +45,12 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
         Place::Broker(broker, source @ Destination::Queue(_), _) if peeks => receiver.peek(&broker, source)?,
         Place::Broker(broker, source, _) => receiver.consume(&broker, source)?,
         Place::Mailbox(mailbox) => receiver.read_mailbox(&mailbox)?,
+        #[cfg(feature = "gateway")]
+        Place::Gateway(..) if peeks => return Err(usage("--peek does not work through a gateway")),
+        #[cfg(feature = "gateway")]
+        Place::Gateway(options, source) => {
+            super::gateway::receive(&options, &source, &mut receiver.printer, receiver.count, receiver.wait)?
+        }
         Place::Relay(_) => return Err(usage("a relay cannot be read; name an imap:// or pop3:// mailbox")),
     }
     receiver.conclude()

@@ -72,6 +72,11 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
             let form = note.form(&destination, &bridges)?;
             publish(&broker, &destination, note.into_message(form)?, &stop)
         }
+        #[cfg(feature = "gateway")]
+        Place::Gateway(options, destination) => {
+            let form = note.form(&destination, &[])?;
+            super::gateway::send(&options, &destination, &note.into_message(form)?)
+        }
         Place::Relay(relay) => post(&relay, note.into_submission()?, &stop),
         Place::Mailbox(_) => Err(usage("a mailbox cannot be sent to; name its smtp:// relay")),
     }

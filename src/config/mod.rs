@@ -45,6 +45,11 @@ pub fn load(path: &Path, registered: &Registered) -> Result<Config, Vec<Fault>> 
     parse(&bytes, path, registered)
 }
 
+/// Replaces `${env:NAME}` and `${file:PATH}` in an argument. An error continues a sentence that begins with its name.
+pub fn expand(text: &str) -> Result<String, String> {
+    references::expand(text, Path::new(""), references::plain)
+}
+
 /// As [`load`], for the content of the file at `path`.
 pub fn parse(bytes: &[u8], path: &Path, registered: &Registered) -> Result<Config, Vec<Fault>> {
     let source = Source::decode(bytes, path).map_err(|fault| vec![fault])?;

@@ -1,6 +1,6 @@
 //! The client's side: one session with a gateway, by mail.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use super::wire::{Call, Encoding, Kind, Letter, Received, Unit, Xbf, escape, qos};
@@ -41,7 +41,9 @@ pub struct Client<'a> {
     last_call: Instant,
     awaited: String,
     answer: Option<Call>,
-    updates: VecDeque<Call>,
+    /// By request id, which restores their order.
+    updates: BTreeMap<String, Call>,
+    has_acknowledged: bool,
 }
 
 impl<'a> Client<'a> {
@@ -61,7 +63,8 @@ impl<'a> Client<'a> {
             last_call: Instant::now(),
             awaited: String::new(),
             answer: None,
-            updates: VecDeque::new(),
+            updates: BTreeMap::new(),
+            has_acknowledged: false,
         };
         let qos = Unit::status(format_args!(
             "<securityService type='htpasswd' version='1.0'><user>{}</user><passwd>{}</passwd></securityService>\
@@ -91,28 +94,36 @@ impl<'a> Client<'a> {
         self.call("subscribe", Unit { key, ..Unit::status(markup) }).map(drop)
     }
 
-    /// Gives the next message to `take` and then acknowledges it. Tells whether one came in time.
-    pub fn receive(&mut self, patience: Duration, take: impl FnOnce(Message) -> Result<()>) -> Result<bool> {
+    /// The next message and the update that brought it, unless none comes in time.
+    pub fn next(&mut self, patience: Duration) -> Result<Option<(Message, Call)>> {
         let start = Instant::now();
         loop {
             if self.last_call.elapsed() >= limits::GATEWAY_CLIENT_TIMEOUT {
                 self.call("ping", Unit::status(""))?;
             }
-            if let Some(update) = self.updates.pop_front() {
+            if let Some((_, update)) = self.updates.pop_first() {
                 let read = qos::to_message(update.unit(), now_millis());
-                take(read.map_err(|refusal| self.failure("update", refusal))?.message)?;
-                if update.method == "update" {
-                    self.post(update.answer(Ok(vec![Unit::ok()]), false), None)?;
-                }
-                return Ok(true);
+                return Ok(Some((read.map_err(|refusal| self.failure("update", refusal))?.message, update)));
             } else if start.elapsed() >= patience || self.stop.is_requested() {
-                return Ok(false);
+                return Ok(None);
             }
             self.fetch()?;
         }
     }
 
+    pub fn acknowledge(&mut self, update: &Call) -> Result<()> {
+        if update.method != "update" {
+            return Ok(());
+        }
+        self.has_acknowledged = true;
+        self.post(update.answer(Ok(vec![Unit::ok()]), false), None)
+    }
+
     pub fn disconnect(mut self) -> Result<()> {
+        if self.has_acknowledged && !self.stop.is_requested() {
+            // A disconnect that overtook an acknowledgement would put its message back on the queue.
+            self.call("ping", Unit::status(""))?;
+        }
         let outcome = self.call("disconnect", Unit::status(""));
         self.smtp.close();
         self.mailbox.close();
@@ -155,7 +166,9 @@ impl<'a> Client<'a> {
             let Content::Whole(raw) = fetched.content else { continue };
             let Some(call) = Received::read(&raw).ok().and_then(with_ids) else { continue };
             match call.kind {
-                Kind::Invoke if call.session_id == self.callback => self.updates.push_back(call),
+                Kind::Invoke if call.session_id == self.callback => {
+                    _ = self.updates.insert(call.request_id.clone(), call)
+                }
                 Kind::Response | Kind::Exception if call.request_id == self.awaited => self.answer = Some(call),
                 _ => continue,
             }

@@ -479,3 +479,32 @@ fn a_destination_is_a_queue_that_keeps_what_is_not_acknowledged() {
         assert!(broker.take(&queue, 109).iter().all(|message| message.text() != "0"));
     }
 }
+
+#[test]
+fn send_and_receive_go_through_a_gateway() {
+    let (office, queue) = (Office::new(Broker::ActiveMq), unique("jobs"));
+    let _gateway = office.open();
+    office.ann.put(text_mail("Private", "Not for the client"));
+    let (gateway, address, relay) = (office.inbox.address(), office.ann.address(), smtp_url());
+    let start = |verb, protocol, password, more: &[&str]| {
+        let mailbox = url(protocol, &office.ann);
+        let via = ["--gateway", &gateway, "--address", &address, "--login", "ann:${env:ANN}", "--mailbox", &mailbox];
+        Process::spawn(command(&[&[verb, relay.as_str()], &via[..], more].concat()).env("ANN", password))
+    };
+    let receiver = start("receive", "imap", PASSWORD, &["--topic", &office.topic, "--count", "1", "--wait", "50s"]);
+    receiver.wait_for_log("subscribed");
+    start("send", "imap", PASSWORD, &["--topic", &office.topic, "--body", "a < b", "--property", "hue=red"])
+        .finish()
+        .success();
+    let shown = receiver.finish().success().stdout;
+    assert!(shown.contains("a < b") && shown.contains("red"), "{shown}");
+
+    start("send", "pop3", PASSWORD, &[&queue, "--body", "first"]).finish().success();
+    office.broker.send(&queue, &[], "second");
+    assert!(start("receive", "pop3", PASSWORD, &[&queue, "--count", "1"]).finish().success().stdout.contains("first"));
+    assert_eq!(office.broker.drain(&queue).iter().map(Frame::text).collect::<Vec<_>>(), ["second"]);
+    assert!(
+        start("send", "pop3", "wrong", &[&queue, "--body", "x"]).finish().exits(1).log.contains("password is wrong")
+    );
+    assert_eq!(office.ann.mails().iter().map(Stored::subject).collect::<Vec<_>>(), ["Private"]);
+}

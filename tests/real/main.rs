@@ -5,6 +5,7 @@ mod support;
 
 mod connections;
 mod content;
+#[cfg(feature = "gateway")]
 mod gateway;
 mod inbound;
 mod jms;
