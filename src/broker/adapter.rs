@@ -54,8 +54,8 @@ pub struct Link {
     pub events: Sender<Event>,
     pub own: Stop,
     pub bridge: Stop,
-    /// Counts the bytes written, which shows that a slow upload is still moving.
-    pub written: Arc<AtomicUsize>,
+    /// Counts the bytes of frames, which shows that a slow transfer is still moving.
+    pub traffic: Arc<AtomicUsize>,
 }
 
 pub struct Adapter {
@@ -96,6 +96,13 @@ impl Step {
         let receipt = NEXT.fetch_add(1, Relaxed);
         self.receipts.insert(receipt);
         self.wire.number("receipt", receipt)
+    }
+}
+
+impl Link {
+    fn count_traffic(&self, bytes: usize) {
+        let is_heart_beat = bytes <= 2;
+        self.traffic.fetch_add(if is_heart_beat { 0 } else { bytes }, Relaxed);
     }
 }
 
@@ -167,9 +174,7 @@ impl Adapter {
                 Ok(count) => {
                     self.offset += count;
                     self.pulse.last_write = Instant::now();
-                    if chunk.len() > 1 {
-                        self.link.written.fetch_add(count, Relaxed);
-                    }
+                    self.link.count_traffic(count);
                 }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(error) => return Err(Event::Lost(error.to_string())),
@@ -192,6 +197,7 @@ impl Adapter {
                 Err(error) => return Err(Event::Lost(error.to_string())),
             };
             self.pulse.last_read = Instant::now();
+            self.link.count_traffic(input.len());
             let mut news = false;
             while let Some(frame) = self.next_frame(&mut input)? {
                 news |= self.dispatch(frame)?;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, TryRecvError};
 
 use super::adapter::{Adapter, Event, Link, Step};
+use super::assured::Assured;
 use super::batch::{Ack, Batch};
 use super::dialect::{self, Dialect, Lock};
 use super::message::{Destination, Message};
@@ -28,13 +29,13 @@ pub struct Connection {
     /// The version that CONNECTED named, once it has come.
     version: Option<String>,
     peer: String,
-    passcode: Option<Secret>,
-    java_text: bool,
+    options: BrokerOptions,
+    assured: Assured,
     steps: Sender<Step>,
     events: Receiver<Event>,
     adapter: Stop,
     stop: Stop,
-    written: Arc<AtomicUsize>,
+    traffic: Arc<AtomicUsize>,
     last_step: u64,
     confirmed: u64,
     /// What each unconfirmed step is for, to name it in an error.
@@ -75,10 +76,14 @@ impl Connection {
         Err(first.unwrap_or_else(|| Failure::bridge("connecting to the broker", "no url is given")))
     }
 
-    /// The connection in `kept`, or a new one if there is none or it has ended.
-    pub fn reuse<'a>(kept: &'a mut Option<Self>, options: &BrokerOptions, stop: &Stop) -> Result<&'a mut Self> {
+    /// A connection for sending only: the one in `kept`, or a new one if there is none or it has ended. It heeds no
+    /// stop, so that a stopping bridge can still finish what is in flight.
+    pub fn reuse<'a>(kept: &'a mut Option<Self>, options: &BrokerOptions) -> Result<&'a mut Self> {
         let alive = kept.take().and_then(|mut connection| connection.poll().ok().map(|()| connection));
-        Ok(kept.insert(alive.map_or_else(|| Self::open(options, None, stop), Ok)?))
+        let open = || {
+            Self::open(options, None, &Stop::new().map_err(|error| Failure::bridge("connecting to the broker", error))?)
+        };
+        Ok(kept.insert(alive.map_or_else(open, Ok)?))
     }
 
     pub fn dialect(&self) -> &'static Dialect {
@@ -121,11 +126,16 @@ impl Connection {
     }
 
     pub fn batch(&self) -> Batch {
-        Batch::new(self.dialect, self.java_text)
+        Batch::new(self.dialect, self.options.java_text)
     }
 
     /// Starts a batch on its way. Batches take effect in the order of their submission.
     pub fn submit(&mut self, batch: Batch) -> Ticket {
+        if let Err(failure) = self.assured.check(&batch.destinations, self.dialect, &self.options, &self.stop) {
+            self.end(failure);
+            self.last_step += 1;
+            return Ticket(self.last_step);
+        }
         let places: Vec<String> = batch.destinations.iter().map(Destination::to_string).collect();
         let purpose =
             if places.is_empty() { "acknowledging".into() } else { format!("sending to {}", places.join(" and ")) };
@@ -200,8 +210,9 @@ impl Connection {
         self.has_shed
     }
 
-    pub fn has_ended(&self) -> bool {
-        self.ended.is_some()
+    /// Counts the bytes of frames, in both directions.
+    pub fn traffic(&self) -> usize {
+        self.traffic.load(Relaxed)
     }
 
     fn open_one(endpoint: &Endpoint, options: &BrokerOptions, lock: Option<&str>, stop: &Stop) -> Result<Self> {
@@ -236,13 +247,13 @@ impl Connection {
         stream.set_nonblocking(true).map_err(cannot_start)?;
         let (steps, step_source) = crossbeam_channel::bounded(STEPS);
         let (event_sink, events) = crossbeam_channel::unbounded();
-        let (own, written) = (Stop::new().map_err(cannot_start)?, Arc::<AtomicUsize>::default());
+        let (own, traffic) = (Stop::new().map_err(cannot_start)?, Arc::<AtomicUsize>::default());
         let link = Link {
             steps: step_source,
             events: event_sink,
             own: own.clone(),
             bridge: stop.clone(),
-            written: Arc::clone(&written),
+            traffic: Arc::clone(&traffic),
         };
         let adapter = Adapter::new(stream, link, options.heart_beat);
         let name = thread::current().name().unwrap_or_default().to_owned();
@@ -251,13 +262,13 @@ impl Connection {
             dialect: &dialect::UNKNOWN,
             version: None,
             peer: endpoint.to_string(),
-            passcode: options.passcode.clone(),
-            java_text: options.java_text,
+            options: options.clone(),
+            assured: Assured::default(),
             steps,
             events,
             adapter: own,
             stop: stop.clone(),
-            written,
+            traffic,
             last_step: 0,
             confirmed: 0,
             under_way: VecDeque::new(),
@@ -279,7 +290,7 @@ impl Connection {
         self.confirm(ticket)
     }
 
-    fn hand_over(&mut self, steps: impl IntoIterator<Item = Step>, purpose: String) -> Ticket {
+    pub(super) fn hand_over(&mut self, steps: impl IntoIterator<Item = Step>, purpose: String) -> Ticket {
         let mut ticket = Ticket(self.under_way.back().map_or(self.confirmed, |&(number, _)| number));
         for step in steps {
             self.push(step);
@@ -329,7 +340,7 @@ impl Connection {
                 self.confirmed = number;
                 self.under_way.retain(|&(waiting, _)| waiting > number);
             }
-            Event::Refused(frame) => self.end(refusal::failure(&self.step(), &frame, self.passcode.as_ref())),
+            Event::Refused(frame) => self.end(refusal::failure(&self.step(), &frame, self.options.passcode.as_ref())),
             Event::Lost(cause) => self.end(Failure::bridge(self.step(), cause)),
         }
     }
@@ -339,7 +350,8 @@ impl Connection {
         format!("{purpose} at the broker {}", self.peer)
     }
 
-    fn end(&mut self, failure: Failure) {
+    /// Gives the connection up at once, with nothing more written.
+    pub fn end(&mut self, failure: Failure) {
         self.ended.get_or_insert(failure);
         self.adapter.request();
     }
@@ -369,9 +381,9 @@ impl Connection {
         Err(failure)
     }
 
-    /// Tells whether it was done before this much time passed with nothing written.
+    /// Tells whether it was done before this much time passed with no traffic.
     fn wait_for(&mut self, silence: Duration, done: &impl Fn(&Self) -> bool) -> Result<bool> {
-        let (mut written, mut since) = (self.written.load(Relaxed), Instant::now());
+        let (mut traffic, mut since) = (self.traffic(), Instant::now());
         loop {
             // What was confirmed before the connection ended still counts.
             let polled = self.poll();
@@ -383,8 +395,8 @@ impl Connection {
                 self.end(Failure::bridge(self.step(), "no answer before the bridge had to stop"));
                 continue;
             }
-            if written != self.written.load(Relaxed) {
-                (written, since) = (self.written.load(Relaxed), Instant::now());
+            if traffic != self.traffic() {
+                (traffic, since) = (self.traffic(), Instant::now());
             } else if since.elapsed() >= silence {
                 return Ok(false);
             }

@@ -23,6 +23,8 @@ pub struct Dialect {
     pub(super) counts_disconnects: bool,
     pub lock: Lock,
     pub(super) addressing: Addressing,
+    /// How a name begins that reaches a queue without creating it, and loses the message if there is none.
+    pub(super) undeclared_prefix: Option<&'static str>,
     pub(super) expiry: Expiry,
     pub(super) text: TextMark,
     pub(super) window: Window,
@@ -104,6 +106,7 @@ const ARTEMIS: Dialect = Dialect {
     counts_disconnects: true,
     lock: Lock::MessageGroup,
     addressing: Addressing::RoutingType,
+    undeclared_prefix: None,
     expiry: Expiry::Instant,
     text: TextMark::NoLength,
     window: Window::Bytes("consumer-window-size"),
@@ -125,6 +128,7 @@ const ACTIVEMQ: Dialect = Dialect {
     counts_disconnects: false,
     lock: Lock::ClientId,
     addressing: Addressing::Prefix,
+    undeclared_prefix: None,
     expiry: Expiry::Instant,
     text: TextMark::TypeHeader,
     window: Window::Count("activemq.prefetchSize"),
@@ -149,6 +153,7 @@ const RABBITMQ: Dialect = Dialect {
     counts_disconnects: false,
     lock: Lock::ExclusiveQueue,
     addressing: Addressing::EscapedPrefix,
+    undeclared_prefix: Some("/amq/queue/"),
     expiry: Expiry::Lifetime,
     text: TextMark::None,
     window: Window::Count("prefetch-count"),
@@ -171,6 +176,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     counts_disconnects: false,
     lock: Lock::None,
     addressing: Addressing::Prefix,
+    undeclared_prefix: None,
     expiry: Expiry::Instant,
     text: TextMark::None,
     window: Window::Count("prefetch-count"),
@@ -180,6 +186,10 @@ pub(super) const UNKNOWN: Dialect = Dialect {
 };
 
 impl Dialect {
+    pub fn window_counts_bytes(&self) -> bool {
+        matches!(self.window, Window::Bytes(_))
+    }
+
     pub(super) fn of(server: &str) -> &'static Self {
         let minor = server.strip_prefix("ActiveMQ/5.").and_then(|rest| rest.split('.').next()?.parse::<u32>().ok());
         if minor.is_some_and(|minor| minor < 14) {

@@ -9,7 +9,7 @@ pub struct Frame {
     pub command: String,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
-    /// The body was over its limit and has been passed over.
+    /// The frame was over a limit, and its body has been passed over.
     pub skipped: bool,
 }
 
@@ -19,6 +19,8 @@ pub struct Decoder {
     head: Vec<u8>,
     /// Where the unfinished line of `head` begins.
     line_start: usize,
+    skips_line: bool,
+    has_skipped: bool,
     unfinished: Option<Unfinished>,
 }
 
@@ -40,6 +42,7 @@ struct Unfinished {
 
 /// Above this, keeping a body's own buffer is cheaper than copying it.
 const COPIED_BODY_BYTES: usize = 32 * 1024;
+const SHORT_LINE_BYTES: usize = 512;
 
 impl Frame {
     /// Of repeated headers the first counts.
@@ -69,7 +72,16 @@ impl Decoder {
         while !input.is_empty() {
             let (line, rest) = input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
             *input = rest;
-            if self.head.len() + line.len() > limits::FRAME_HEADER_BYTES {
+            // A long line past the limit is passed over. The short ones say how to find the next frame.
+            let total = self.head.len() + line.len();
+            self.skips_line |=
+                total > limits::FRAME_HEADER_BYTES && self.line_start > 0 && total - self.line_start > SHORT_LINE_BYTES;
+            if self.skips_line {
+                self.head.truncate(self.line_start);
+                (self.skips_line, self.has_skipped) = (!line.ends_with(b"\n"), true);
+                continue;
+            }
+            if self.head.len() > 2 * limits::FRAME_HEADER_BYTES {
                 return Err(format!("a frame's header is over {} bytes", limits::FRAME_HEADER_BYTES));
             }
             self.head.extend_from_slice(line);
@@ -78,8 +90,8 @@ impl Decoder {
                 let frame = (self.line_start > 0).then(|| parse_head(&self.head[..self.line_start]));
                 self.head.clear();
                 self.line_start = 0;
-                if frame.is_some() {
-                    return Ok(frame);
+                if let Some(frame) = frame {
+                    return Ok(Some(Frame { skipped: std::mem::take(&mut self.has_skipped), ..frame }));
                 }
             } else if line.ends_with(b"\n") {
                 if self.line_start == 0 && !self.head.trim_ascii_end().iter().all(u8::is_ascii_uppercase) {
@@ -98,7 +110,7 @@ impl Unfinished {
         let length = frame.header("content-length").map(|text| text.trim().parse::<usize>());
         let counted = length.transpose().map_err(|_| "a frame's content-length is not a number")?;
         match counted {
-            Some(length) if length > limit => frame.skipped = true,
+            Some(length) if frame.skipped || length > limit => frame.skipped = true,
             Some(length) => frame.body.reserve_exact(length),
             None => {}
         }
@@ -270,6 +282,13 @@ mod tests {
         let frames = decode(bytes, 3, 4).unwrap();
         let seen: Vec<_> = frames.iter().map(|frame| (frame.skipped, frame.body.len())).collect();
         assert_eq!(seen, [(true, 0), (true, 0), (false, 4)]);
+    }
+
+    #[test]
+    fn so_is_a_frame_with_a_header_over_the_limit() {
+        let bytes = format!("MESSAGE\nbig:{}\nack:7\ncontent-length:1\n\n\0\0RECEIPT\n\n\0", "x".repeat(5 << 20));
+        let frames = decode(bytes.as_bytes(), 65_536, 9).unwrap();
+        assert_eq!((frames[0].skipped, frames[0].header("ack"), frames[1].skipped), (true, Some("7"), false));
     }
 
     #[test]

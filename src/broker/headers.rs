@@ -69,8 +69,10 @@ pub fn is_control_header(name: &str) -> bool {
 /// Writes `destination`. `type_header` is where Artemis wants the routing type in this kind of frame.
 pub(super) fn write_destination(wire: &mut Wire, dialect: &Dialect, type_header: &str, destination: &Destination) {
     wire.header("destination", &address(dialect, destination));
-    if dialect.addressing == Addressing::RoutingType && !destination.name().starts_with('/') {
-        wire.header(type_header, if matches!(destination, Destination::Queue(_)) { "ANYCAST" } else { "MULTICAST" });
+    // Without it, Artemis receipts a message for a new name and drops it.
+    if dialect.addressing == Addressing::RoutingType {
+        let is_topic = matches!(destination, Destination::Topic(_)) || destination.name().starts_with("/topic/");
+        wire.header(type_header, if is_topic { "MULTICAST" } else { "ANYCAST" });
     }
 }
 
@@ -192,7 +194,9 @@ fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body, spelling: Spelling
         }
         (Body::Text(_) | Body::Empty, TextMark::TypeHeader) => {
             wire.header("amq-msg-type", "text");
-            true
+            // The broker reads a counted body faster, but hands it to STOMP clients as it would bytes. An empty one
+            // must be counted, or it would look like an ObjectMessage.
+            body.as_bytes().is_empty() || matches!(spelling, Spelling::Json)
         }
         (Body::Text(_) | Body::Empty, TextMark::NoLength) => false,
     };

@@ -1,6 +1,7 @@
 //! Messages, and STOMP brokers to carry them. Nothing here knows of mail.
 
 mod adapter;
+mod assured;
 mod batch;
 mod connection;
 mod dialect;

@@ -118,7 +118,10 @@ impl Delivery {
 impl fmt::Display for Unreadable {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::TooLarge => write!(out, "it is larger than the limit of {} MiB", limits::FRAME_BYTES >> 20),
+            Self::TooLarge => {
+                let (body, header) = (limits::FRAME_BYTES >> 20, limits::FRAME_HEADER_BYTES >> 20);
+                write!(out, "it is larger than the limit of {body} MiB, or its properties than {header} MiB")
+            }
             Self::Opaque => out.write_str(
                 "it came without a body, as an ObjectMessage or MapMessage does unless the broker is ActiveMQ, \
                  has XStream and trusts its classes (SERIALIZABLE_PACKAGES)",

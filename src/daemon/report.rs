@@ -7,10 +7,8 @@ use crossbeam_channel::Sender;
 use serde_json::{Value, json};
 
 use super::slot::Slot;
-use crate::broker::{Body, BrokerOptions, Connection, Destination, Message};
+use crate::broker::{Body, BrokerOptions, Connection, Message};
 use crate::config::Config;
-use crate::failure::Result;
-use crate::stop::Stop;
 
 /// Publishes the status from a thread of its own, so that a slow broker cannot hold up the daemon.
 pub struct Publisher {
@@ -59,17 +57,18 @@ impl Publisher {
     pub fn start(config: &Config) -> Option<Self> {
         let (topic, broker) = (config.status_topic.clone()?, config.broker.clone());
         let (reports, queue) = crossbeam_channel::bounded(1);
-        let started = Stop::new().and_then(|stop| {
-            thread::Builder::new().name("status".to_owned()).spawn(move || {
-                let (mut connection, mut was_failing) = (None, false);
-                for report in queue {
-                    let result = publish(&mut connection, &broker, &topic, report, &stop);
-                    if let (Err(failure), false) = (&result, was_failing) {
-                        log::warn!("{failure}");
-                    }
-                    was_failing = result.is_err();
+        let started = thread::Builder::new().name("status".to_owned()).spawn(move || {
+            let (mut kept, mut was_failing) = (None, false);
+            for report in queue {
+                let content_type = Some("application/json".to_owned());
+                let message = Message { body: Body::Text(report), content_type, ..Message::default() };
+                let result =
+                    Connection::reuse(&mut kept, &broker).and_then(|connection| connection.send(&topic, message));
+                if let (Err(failure), false) = (&result, was_failing) {
+                    log::warn!("{failure}");
                 }
-            })
+                was_failing = result.is_err();
+            }
         });
         started.inspect_err(|error| log::error!("cannot publish the status: {error}")).ok()?;
         Some(Self { reports, every: config.collect_interval, last: Instant::now() })
@@ -88,16 +87,4 @@ impl Publisher {
         }
         self.every.saturating_sub(self.last.elapsed())
     }
-}
-
-fn publish(
-    kept: &mut Option<Connection>,
-    broker: &BrokerOptions,
-    topic: &Destination,
-    json: String,
-    stop: &Stop,
-) -> Result<()> {
-    let content_type = Some("application/json".to_owned());
-    Connection::reuse(kept, broker, stop)?
-        .send(topic, Message { body: Body::Text(json), content_type, ..Message::default() })
 }

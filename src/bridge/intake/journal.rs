@@ -60,14 +60,20 @@ impl Journal {
             records: 0,
             rewritten: Instant::now(),
         };
-        let mut pages: Vec<Page> = Vec::new();
+        let mut pages: Vec<Result<Page>> = Vec::new();
         if journal.is_grouped {
-            pages.push(journal.claim_group(connection, stop)?);
+            let first = journal.claim_group(connection, stop)?;
+            pages.push(journal.hold(connection, first));
         }
         connection.send(queue, journal.page(0, ""))?;
-        while pages.last().is_none_or(|page| page.writer != journal.writer) {
-            pages.push(journal.hold(connection.expect(subscription)?)?);
+        // Reading on past a page that we cannot use keeps our markers from piling up behind it.
+        while !pages.last().is_some_and(|page| page.as_ref().is_ok_and(|page| page.writer == journal.writer)) {
+            match connection.expect(subscription) {
+                Ok(delivery) => pages.push(journal.hold(connection, delivery)),
+                Err(failure) => return Err(pages.into_iter().find_map(Result::err).unwrap_or(failure)),
+            }
         }
+        let mut pages = pages.into_iter().collect::<Result<Vec<Page>>>()?;
         pages.sort_by_key(|page| page.number);
         journal.last_written = journal.last_received;
         Ok((journal, pages.iter().flat_map(|page| page.records.lines().map(str::to_owned)).collect()))
@@ -97,7 +103,8 @@ impl Journal {
         let ticket = connection.submit(batch);
         connection.confirm(ticket)?;
         while self.last_received < self.last_written {
-            self.hold_own(connection.expect(self.subscription)?)?;
+            let delivery = connection.expect(self.subscription)?;
+            self.hold_own(connection, delivery)?;
         }
         // Oldest first, so that a crash leaves a tail of the log, which reads the same.
         self.held.sort_by_key(|&(number, _)| number);
@@ -110,11 +117,7 @@ impl Journal {
     /// Takes in the pages that have come back.
     pub fn collect(&mut self, connection: &mut Connection) -> Result<()> {
         while let Some(delivery) = connection.receive(self.subscription) {
-            self.hold_own(delivery)?;
-            // A standby's marker, which nobody needs again.
-            if let Some((_, ack)) = self.held.pop_if(|(number, _)| *number == 0) {
-                connection.acknowledge(&[ack]);
-            }
+            self.hold_own(connection, delivery)?;
         }
         Ok(())
     }
@@ -124,14 +127,14 @@ impl Journal {
     }
 
     /// Whoever gets any page of the group gets them all. Returns the first.
-    fn claim_group(&mut self, connection: &mut Connection, stop: &Stop) -> Result<Page> {
+    fn claim_group(&mut self, connection: &mut Connection, stop: &Stop) -> Result<Delivery> {
         connection.send(&self.queue, self.page(0, ""))?;
         self.writer = id::unique() as u64;
         let Some(delivery) = connection.receive_within(self.subscription, GROUP_TIMEOUT)? else {
             return Err(Failure { scope: Scope::Standby, ..self.failure("another consumer holds it".to_owned()) });
         };
         stop.sleep(HANDOVER_TIME);
-        self.hold(delivery)
+        Ok(delivery)
     }
 
     fn page(&self, number: u64, records: &str) -> Message {
@@ -142,18 +145,21 @@ impl Journal {
         page
     }
 
-    fn hold_own(&mut self, delivery: Delivery) -> Result<()> {
-        match self.hold(delivery)? {
+    fn hold_own(&mut self, connection: &mut Connection, delivery: Delivery) -> Result<()> {
+        match self.hold(connection, delivery)? {
             page if page.writer == self.writer || page.records.is_empty() => Ok(()),
             _ => Err(self.failure("another copy of the bridge has written to it".to_owned())),
         }
     }
 
-    fn hold(&mut self, delivery: Delivery) -> Result<Page> {
+    fn hold(&mut self, connection: &mut Connection, delivery: Delivery) -> Result<Page> {
         let body = delivery.message.map(|message| message.body).unwrap_or_default();
         let page = Page::parse(body.as_bytes()).map_err(|cause| self.failure(cause))?;
         self.last_received = self.last_received.max(page.number);
-        self.held.push((page.number, delivery.ack));
+        match page.number {
+            0 => connection.acknowledge(&[delivery.ack]),
+            number => self.held.push((number, delivery.ack)),
+        }
         Ok(page)
     }
 

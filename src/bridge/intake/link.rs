@@ -46,7 +46,8 @@ impl Link {
     /// Fails if the connection, and with it the lock, has been lost.
     pub fn poll(&mut self) -> Result<()> {
         self.connection.poll()?;
-        self.journal.as_mut().map_or(Ok(()), |journal| journal.collect(&mut self.connection))
+        let collected = self.journal.as_mut().map_or(Ok(()), |journal| journal.collect(&mut self.connection));
+        collected.inspect_err(|failure| self.connection.end(failure.clone()))
     }
 
     /// Whether the journal should be cut down to this many live records.

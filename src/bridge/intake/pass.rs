@@ -77,6 +77,13 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     pub fn run(mut self, listing: Listing) -> Result<Summary> {
+        let waiting = self.take_all(listing).inspect_err(|_| self.salvage())?;
+        self.mailbox.finish()?;
+        Ok(Summary { published: self.published, waiting })
+    }
+
+    /// Returns how many mails it did not get to.
+    fn take_all(&mut self, listing: Listing) -> Result<usize> {
         let started = Instant::now();
         let wanted = self.choose(listing)?;
         let mut rest = wanted.as_slice();
@@ -86,12 +93,38 @@ impl<'a, 'b> Pass<'a, 'b> {
             if !overtime && !self.intake.seat.stop.is_requested() {
                 rest = self.request(rest)?;
             }
-            let Some(fetched) = self.mailbox.next()? else { break };
-            self.take(fetched)?;
+            match self.mailbox.next() {
+                Ok(Some(fetched)) => self.take(fetched)?,
+                Ok(None) => return self.publish(0).map(|()| rest.len()),
+                Err(failure) => return Err(self.note_hang_up(failure)),
+            }
         }
-        self.publish(0)?;
-        self.mailbox.finish()?;
-        Ok(Summary { published: self.published, waiting: rest.len() })
+    }
+
+    /// Finishes what a failure has left possible, so that a bridge that fails often still makes headway.
+    fn salvage(&mut self) {
+        while (self.open.is_some() || !self.in_flight.is_empty()) && self.link.poll().is_ok() {
+            // Each round records one more batch, even where the mailbox can no longer settle it.
+            let _ = self.publish(0);
+        }
+        let unconfirmed =
+            self.open.iter().map(|open| open.mails.len()).chain(self.in_flight.iter().map(|sent| sent.mails.len()));
+        self.intake.quota.refund(unconfirmed.sum());
+        if let Err(failure) = self.mailbox.finish() {
+            log::debug!("{failure}");
+        }
+    }
+
+    /// A mail over which the server hangs up again and again must not block those behind it.
+    fn note_hang_up(&mut self, failure: Failure) -> Failure {
+        let oldest = self.requested.iter().min_by_key(|&(number, _)| number);
+        if let (Some((&number, &id)), None) = (oldest, failure.wait)
+            && self.intake.triage.note_hang_up(id)
+        {
+            self.intake.seat.usage.figures().deferred += 1;
+            self.report("deferred", &format!("number={number}"), &failure);
+        }
+        failure
     }
 
     /// Settles what needs no fetching, and returns the rest in the order of its turn.
@@ -199,12 +232,13 @@ impl<'a, 'b> Pass<'a, 'b> {
 
     /// Submits the open batch, and waits until no more than `allowed` are unconfirmed.
     fn publish(&mut self, allowed: usize) -> Result<()> {
-        if let Some(OpenBatch { batch, records, mails, .. }) = self.open.take() {
+        // A page of the last holder that has come late must stop the batch. A lost connection shows again below,
+        // where it can be laid at a batch's door.
+        let polled = self.link.poll();
+        if let Some(OpenBatch { batch, records, mails, .. }) = self.open.take_if(|_| polled.is_ok()) {
             let bytes = batch.bytes();
             self.in_flight.push_back(SentBatch { ticket: self.link.submit(batch, &records), bytes, mails });
         }
-        // A failure here shows again below, where it can be laid at a batch's door.
-        let polled = self.link.poll();
         let rewrite =
             allowed > 0 && self.link.needs_rewrite(self.intake.live_records() + (allowed + 1) * limits::BATCH_MAILS);
         while let Some(oldest) = self.in_flight.front() {
@@ -225,7 +259,7 @@ impl<'a, 'b> Pass<'a, 'b> {
         if let Err(failure) = self.link.connection.confirm(ticket) {
             let later = self.in_flight.iter().flat_map(|sent| &sent.mails);
             let in_doubt: Vec<MailId> = mails.iter().chain(later).map(|mail| mail.id).collect();
-            intake.quota.refund(in_doubt.len());
+            intake.quota.refund(mails.len());
             let at_once = intake.triage.note_refused(&in_doubt, &failure);
             return Err(Failure { wait: at_once.then_some(Duration::ZERO), ..failure });
         }
@@ -249,11 +283,7 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     fn fail(&mut self, id: MailId, number: u32, raw: &[u8], failure: &Failure) -> Result<()> {
-        let fate = match policy::mail_fate(failure, self.intake.settings.error_policy) {
-            Ok(fate) => fate,
-            // The mails before this one go through, so that a bridge that fails often still makes headway.
-            Err(failure) => return self.publish(0).and(Err(failure)),
-        };
+        let fate = policy::mail_fate(failure, self.intake.settings.error_policy)?;
         let (description, intake) = (describe(self.intake, number, raw), &mut *self.intake);
         match fate {
             MailFate::Delete => {

@@ -16,6 +16,8 @@ pub struct Triage {
     accepted: u64,
     /// Refusals since the last of those.
     refusals: u32,
+    /// When that was, until it has been used as evidence against a mail.
+    last_accepted: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -23,6 +25,8 @@ struct Case {
     flagged: bool,
     postponements: u32,
     not_before: Option<Instant>,
+    /// How often the mail server's connection has failed while this mail was next.
+    hang_ups: u32,
     /// How often the broker has refused the mail alone, and `Triage::accepted` at the last time.
     refused: (u32, u64),
     /// Set once the broker has refused it while taking others.
@@ -41,6 +45,9 @@ pub enum Turn {
 const FIRST_POSTPONEMENT: Duration = Duration::from_secs(15);
 /// Enough to get from a refused batch to the mail at fault.
 const RETRIES_AT_ONCE: u32 = 4;
+const HANG_UPS_TO_POSTPONE: u32 = 4;
+/// A batch taken this recently shows that the broker takes others.
+const RECENTLY: Duration = Duration::from_secs(60);
 
 impl Triage {
     pub fn forget_unlisted(&mut self, listing: &Listing) {
@@ -89,8 +96,20 @@ impl Triage {
         singly || self.cases.get(&id).is_some_and(|case| case.refused.0 > 0)
     }
 
+    /// Tells whether the mail has been postponed for it.
+    pub fn note_hang_up(&mut self, id: MailId) -> bool {
+        let case = self.cases.entry(id).or_default();
+        case.hang_ups += 1;
+        let is_suspect = case.hang_ups >= HANG_UPS_TO_POSTPONE;
+        if is_suspect {
+            self.postpone(id, FIRST_POSTPONEMENT);
+        }
+        is_suspect
+    }
+
     pub fn note_accepted(&mut self) {
         self.accepted += 1;
+        self.last_accepted = Some(Instant::now());
         self.refusals = 0;
     }
 
@@ -104,7 +123,10 @@ impl Triage {
         let case = self.cases.entry(id).or_default();
         let (count, accepted_then) = case.refused;
         case.refused = (count + 1, self.accepted);
-        if count >= 2 && (self.accepted > accepted_then || case.postponements > 0) {
+        let takes_others =
+            self.accepted > accepted_then || self.last_accepted.is_some_and(|time| time.elapsed() < RECENTLY);
+        if count >= 2 && (takes_others || case.postponements > 0) {
+            self.last_accepted = None;
             case.verdict = Some(failure.clone());
             self.refusals = 0;
             // A queue that was only full for a moment looks the same, so the mail is not given up for good.

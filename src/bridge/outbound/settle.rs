@@ -1,6 +1,7 @@
 //! What must reach the broker before a message is acknowledged: copies for those who did not get it, or the reply.
 
-use std::time::Duration;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::records::{self, Retry};
@@ -16,8 +17,9 @@ use crate::mail::Refusal;
 /// A message that is done with, and what it still owes the broker.
 pub struct Debt {
     pub job: Job,
-    pub copies: Vec<(Destination, Message)>,
-    pub reply: Option<(Destination, Message)>,
+    copies: Vec<(Destination, Message)>,
+    reply: Option<(Destination, Message)>,
+    failures: u32,
 }
 
 /// Pays debts over a connection of its own, opened when it is first needed.
@@ -25,11 +27,17 @@ pub struct Courier<'a> {
     shared: &'a Shared,
     seat: &'a Seat,
     connection: Option<Connection>,
+    /// No new mail goes out before these are paid.
+    pressing: VecDeque<Debt>,
+    /// Those that the broker keeps refusing, and when to try each again. Other mail goes on.
+    shelved: VecDeque<(Debt, Instant)>,
 }
 
+const FAILURES_TO_SHELVE: u32 = 3;
+
 impl Debt {
-    pub fn none(job: Job) -> Self {
-        Self { job, copies: Vec::new(), reply: None }
+    pub fn reply(reply: Option<(Destination, Message)>, job: Job) -> Self {
+        Self { job, copies: Vec::new(), reply, failures: 0 }
     }
 
     /// Applies the error policy to each refusal. `is_partial` says that some recipient has had the mail.
@@ -59,7 +67,7 @@ impl Debt {
                 ),
             }));
         }
-        Self { job, copies, reply: None }
+        Self { copies, ..Self::reply(None, job) }
     }
 
     /// Moves an entry that is not yet due to the back of the retry queue.
@@ -67,8 +75,7 @@ impl Debt {
         let copy = job.retry.as_ref().map(|retry| retry.attach(std::mem::take(&mut job.message)));
         Self {
             copies: copy.map(|copy| (shared.names.retry_queue.clone(), copy)).into_iter().collect(),
-            job,
-            reply: None,
+            ..Self::reply(None, job)
         }
     }
 
@@ -79,11 +86,46 @@ impl Debt {
 
 impl<'a> Courier<'a> {
     pub fn new(shared: &'a Shared, seat: &'a Seat) -> Self {
-        Self { shared, seat, connection: None }
+        Self { shared, seat, connection: None, pressing: VecDeque::new(), shelved: VecDeque::new() }
+    }
+
+    pub fn add(&mut self, debt: Debt) {
+        self.pressing.push_back(debt);
+    }
+
+    pub fn is_pressed(&self) -> bool {
+        !self.pressing.is_empty()
+    }
+
+    pub fn is_behind(&self) -> bool {
+        !self.shelved.is_empty()
+    }
+
+    pub fn time_to_next(&self) -> Duration {
+        self.shelved.front().map_or(Duration::MAX, |(_, due)| due.saturating_duration_since(Instant::now()))
+    }
+
+    /// Pays one debt, if any is due, and returns its message to be acknowledged.
+    pub fn pay_next(&mut self) -> Result<Option<Job>> {
+        let is_shelved_due = !self.is_pressed() && self.time_to_next().is_zero();
+        let next =
+            if is_shelved_due { self.shelved.pop_front().map(|(debt, _)| debt) } else { self.pressing.pop_front() };
+        let Some(mut debt) = next else { return Ok(None) };
+        let Err(failure) = self.pay(&mut debt) else { return Ok(Some(debt.job)) };
+        debt.failures += 1;
+        match debt.failures {
+            ..FAILURES_TO_SHELVE => self.pressing.push_front(debt),
+            _ => self.shelved.push_back((debt, Instant::now() + self.shared.settings.retry_interval)),
+        }
+        if !is_shelved_due {
+            return Err(failure);
+        }
+        self.seat.usage.note_error(&failure);
+        Ok(None)
     }
 
     /// After a failure, the debt holds what is still to be paid.
-    pub fn pay(&mut self, debt: &mut Debt) -> Result<()> {
+    fn pay(&mut self, debt: &mut Debt) -> Result<()> {
         while let Some((queue, copy)) = debt.copies.last() {
             self.send(queue, copy.clone())?;
             debt.copies.pop();
@@ -102,7 +144,7 @@ impl<'a> Courier<'a> {
     }
 
     fn send(&mut self, destination: &Destination, message: Message) -> Result<()> {
-        Connection::reuse(&mut self.connection, &self.shared.broker, &self.seat.stop)?.send(destination, message)
+        Connection::reuse(&mut self.connection, &self.shared.broker)?.send(destination, message)
     }
 }
 
@@ -124,7 +166,7 @@ fn report(shared: &Shared, seat: &Seat, job: &Job, fate: MessageFate, recipients
         MessageFate::Retry => "deferred".to_owned(),
     };
     let whom = if recipients == [""] { String::new() } else { format!(" for {}", recipients.join(",")) };
-    log::warn!("message {} {outcome}{whom}: {failure}", job.message.id.as_ref().unwrap_or(&job.id));
+    log::warn!("message {} {outcome}{whom}: {failure}", job.name());
     seat.usage.note_error(failure);
     let mut figures = seat.usage.figures();
     *if fate == MessageFate::Retry { &mut figures.deferred } else { &mut figures.failed } += 1;
