@@ -31,6 +31,8 @@ pub struct Backoff {
     longest: Duration,
     failures: u32,
     last_logged: Option<Failure>,
+    /// Since when the lock has been refused.
+    locked_out: Option<Instant>,
     /// When the last pause ended, and the bridge's count of transfers at that time.
     resumed: (Instant, u64),
 }
@@ -38,6 +40,8 @@ pub struct Backoff {
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const FIRST_LOGIN_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_STANDBY_PAUSE: Duration = Duration::from_secs(4);
+/// A broker frees a lock a moment after its holder has left, and that holder may have been us.
+const LOCK_RELEASE_TIME: Duration = Duration::from_secs(1);
 /// A bridge that has worked this long has left its earlier failures behind.
 const PROBATION: Duration = Duration::from_secs(60);
 
@@ -84,7 +88,7 @@ pub fn catch_panic<T>(scope: Scope, step: &str, work: impl FnOnce() -> Result<T>
 
 impl Backoff {
     pub fn new(longest: Duration) -> Self {
-        Self { longest, failures: 0, last_logged: None, resumed: (Instant::now(), 0) }
+        Self { longest, failures: 0, last_logged: None, locked_out: None, resumed: (Instant::now(), 0) }
     }
 
     /// Reports a failure of the bridge and waits before the next attempt. Under `--once` it gives the failure back,
@@ -92,6 +96,11 @@ impl Backoff {
     pub fn pause(&mut self, seat: &Seat, failure: Failure) -> Result<()> {
         if seat.stop.is_requested() {
             log::debug!("while stopping: {failure}");
+            return Ok(());
+        }
+        self.locked_out = (failure.scope == Scope::Standby).then(|| self.locked_out.unwrap_or_else(Instant::now));
+        if self.locked_out.is_some_and(|since| since.elapsed() < LOCK_RELEASE_TIME) {
+            seat.stop.sleep(LOCK_RELEASE_TIME / 8);
             return Ok(());
         }
         if seat.once && failure.wait != Some(Duration::ZERO) {
