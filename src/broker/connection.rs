@@ -64,7 +64,7 @@ impl Connection {
     pub fn open(options: &BrokerOptions, lock: Option<&str>, stop: &Stop) -> Result<Self> {
         let mut failures: Vec<Failure> = Vec::new();
         for endpoint in &options.endpoints {
-            match Self::open_one(endpoint, options, lock, stop) {
+            match Self::open_one(endpoint, options, lock, stop).map_err(refusal::at_the_lock) {
                 Err(failure) if failure.scope == Scope::Bridge => failures.push(failure),
                 result => return result,
             }
@@ -208,6 +208,10 @@ impl Connection {
     /// Whether messages were left with the broker for want of memory. Only a new connection brings them again.
     pub fn has_shed(&self) -> bool {
         self.has_shed
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_some()
     }
 
     /// Counts the bytes of frames, in both directions.

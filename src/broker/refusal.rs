@@ -6,11 +6,7 @@ use crate::net::Secret;
 
 /// Words, in lower case, by which the known brokers say what is wrong.
 const MEANINGS: [(&[&str], Scope, &str); 6] = [
-    (
-        &["already connected", "already in use", "has already been set", "resource_locked"],
-        Scope::Standby,
-        "stop the other copy, or give each device its own instance-id",
-    ),
+    (&["resource_locked"], Scope::Bridge, "another connection has this queue to itself; use another name"),
     (&["virtual host", "vhost not found"], Scope::Bridge, "check virtual-host in <broker>"),
     (
         &["password is invalid", "access refused for user", "unable to validate user", "authenticat", "bad connect"],
@@ -49,4 +45,12 @@ pub(super) fn failure(step: &str, error: &Frame, passcode: Option<&Secret>) -> F
         Some(&(_, scope, remedy)) => Failure::new(scope, step, cause).remedy(remedy),
         None => Failure::bridge(step, cause),
     }
+}
+
+/// Reads a refusal to let us in. Only the broker's "in use" makes us a standby.
+pub(super) fn at_the_lock(failure: Failure) -> Failure {
+    if !["already connected", "RESOURCE_LOCKED"].iter().any(|sign| failure.cause.contains(sign)) {
+        return failure;
+    }
+    Failure { scope: Scope::Standby, ..failure }.remedy("stop the other copy, or give each device its own instance-id")
 }

@@ -187,7 +187,7 @@ mod tests {
     fn keep_remembers_exactly_what_was_published_in_one_record() {
         for seed in 0..50u32 {
             let chance = |round: u32, uid: u32, of: u128| {
-                digest(&[&[seed, round, uid].map(u32::to_be_bytes).concat()]) % of == 0
+                digest(&[&[seed, round, uid].map(u32::to_be_bytes).concat()]).is_multiple_of(of)
             };
             let (mut ledger, mut mailbox, mut published) = (Ledger::new(1), BTreeSet::new(), BTreeSet::new());
             for round in 0..20 {
