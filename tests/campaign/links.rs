@@ -1,5 +1,6 @@
 //! Each connection cut, stalled or left half-open at each protocol step.
 
+use std::thread::sleep;
 use std::time::Duration;
 
 use crate::report::{Outcome, judge};
@@ -46,6 +47,7 @@ fn rehearse(case: Case, random: &mut Random) -> Vec<(Case, Link, Fault, &'static
     for _ in 0..2 {
         trial.feed(WAVE);
         assert!(trial.catch_up(), "{case:?} fails without a fault");
+        sleep(Duration::from_millis(500)); // for the steps of an idle bridge
     }
     let mut plans = Vec::new();
     for link in [Link::Broker, Link::Mail] {

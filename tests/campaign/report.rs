@@ -12,6 +12,8 @@ pub struct Outcome {
     pub mails: usize,
     pub lost: usize,
     pub repeated: usize,
+    /// Never mailed, but kept in the broker's dead-letter queue.
+    pub dead: usize,
     /// Repeats allowed for each fault.
     pub bound: usize,
     /// The bridge did not finish its work or did not stop cleanly.
@@ -21,17 +23,19 @@ pub struct Outcome {
 
 /// Fails for any loss, any bridge that got stuck, and repeats beyond the bound.
 pub fn judge(outcomes: &[Outcome]) {
-    let mut rows = BTreeMap::<_, [usize; 4]>::new();
+    let mut rows = BTreeMap::<_, [usize; 5]>::new();
     for outcome in outcomes {
         let row = rows.entry((&outcome.fault, outcome.case)).or_default();
-        for (sum, figure) in row.iter_mut().zip([outcome.faults, outcome.mails, outcome.lost, outcome.repeated]) {
+        for (sum, figure) in
+            row.iter_mut().zip([outcome.faults, outcome.mails, outcome.lost, outcome.repeated, outcome.dead])
+        {
             *sum += figure;
         }
     }
-    println!("\n{:24} {:22} {:9} faults   mails  lost  repeated", "fault", "direction", "broker");
-    for ((fault, case), [faults, mails, lost, repeated]) in rows {
+    println!("\n{:24} {:22} {:9} faults   mails  lost  repeated  dead letters", "fault", "direction", "broker");
+    for ((fault, case), [faults, mails, lost, repeated, dead]) in rows {
         let (direction, broker) = (direction(case), case.broker.name());
-        println!("{fault:24} {direction:22} {broker:9} {faults:6} {mails:7} {lost:5} {repeated:9}");
+        println!("{fault:24} {direction:22} {broker:9} {faults:6} {mails:7} {lost:5} {repeated:9} {dead:13}");
     }
 
     let failed: Vec<_> = outcomes.iter().filter(|outcome| outcome.has_failed()).collect();

@@ -32,7 +32,7 @@ fn a_full_broker_loses_nothing() {
         let mut trial = Trial::with_queue(case, unique("full.campaign"));
         trial.feed(300);
         let bridge = trial.start();
-        bridge.wait_for_log("started");
+        wait_until("the bridge sends", || trial.broker_link.steps().contains_key("SEND"));
         assert!(!within(Duration::from_secs(3), || trial.files().is_empty()), "{case:?}: the queue never filled");
         trial.finish(bridge, "full broker", 1)
     }));

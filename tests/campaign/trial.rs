@@ -37,7 +37,7 @@ pub struct Trial {
     queue: String,
     name: String,
     fed: usize,
-    /// The body of each message or mail that has arrived, with its count.
+    /// The body of each message or mail that has arrived, with its count; 0 for a dead letter.
     arrived: BTreeMap<String, usize>,
     /// The Maildir files that have been read, and Postfix's ids of the mails in them.
     seen: (BTreeSet<PathBuf>, BTreeSet<String>),
@@ -146,7 +146,13 @@ impl Trial {
                 self.count(&message.text());
             }
             client.close();
-            self.missing() == 0 && (self.case.mode == Mode::Keep || within(PATIENCE, || self.files().is_empty()))
+            // Without a ledger, a bridge cannot know that it was the one that marked a mail as deleted.
+            let is_done = |path: &PathBuf| match self.case.mode {
+                Mode::Default => false,
+                Mode::Keep => true,
+                Mode::NoLedger => path.to_string_lossy().ends_with('T'),
+            };
+            self.missing() == 0 && within(PATIENCE, || self.files().iter().all(is_done))
         } else {
             let mut missing = usize::MAX;
             while self.missing() > 0 && self.missing() < missing {
@@ -162,12 +168,15 @@ impl Trial {
 
     /// Lets the bridge finish, stops it, and counts.
     pub fn finish(mut self, bridge: Process, fault: &str, faults: usize) -> Outcome {
+        if (self.case.broker, self.case.route) == (Broker::Artemis, Route::Smtp) {
+            self.read_dead_letters();
+        }
         let caught_up = self.catch_up();
         bridge.signal("TERM");
         let ended = bridge.finish();
 
         // Inbound, these are late repeats. Outbound, they would be mailed again at the next start.
-        let left = self.case.broker.drain(&self.queue);
+        let left = if caught_up { self.case.broker.drain(&self.queue) } else { Vec::new() };
         left.iter().for_each(|message| self.count(&message.text()));
         if !self.case.is_inbound() {
             post(&self.mailbox.address(), text_mail("end", "end\n"));
@@ -176,17 +185,40 @@ impl Trial {
                 self.arrived.contains_key("end")
             });
         }
-        let repeated = self.arrived.values().map(|count| count - 1).sum();
+        let repeated = self.arrived.values().map(|count| count.saturating_sub(1)).sum();
+        let dead = self.arrived.values().filter(|&&count| count == 0).count();
         let stuck = !caught_up || ended.code != Some(0);
         let (case, mails, lost) = (self.case, self.fed, self.missing());
         let detail = format!("queue {}, user {}, exit {:?}\n{}", self.queue, self.mailbox.user, ended.code, ended.log);
-        Outcome { case, fault: fault.to_owned(), faults, mails, lost, repeated, bound: case.bound(), stuck, detail }
+        Outcome {
+            case,
+            fault: fault.to_owned(),
+            faults,
+            mails,
+            lost,
+            repeated,
+            dead,
+            bound: case.bound(),
+            stuck,
+            detail,
+        }
     }
 
     /// The mails in the mailbox, read from disk so that Dovecot may be down.
     pub fn files(&self) -> Vec<PathBuf> {
         let folder = |name| fs::read_dir(self.mailbox.maildir().join(name)).unwrap().map(|entry| entry.unwrap().path());
         folder("new").chain(folder("cur")).collect()
+    }
+
+    /// Artemis moves a message to its dead-letter queue after ten deliveries, and each kill can use one up.
+    fn read_dead_letters(&mut self) {
+        let mut client = Broker::Artemis.connect();
+        let selector = format!("_AMQ_ORIG_ADDRESS = '{}'", self.queue);
+        let headers = [("destination", "DLQ"), ("subscription-type", "ANYCAST"), ("id", "0"), ("selector", &selector)];
+        client.request("SUBSCRIBE", &headers);
+        while let Some(message) = client.receive_within(Duration::from_secs(1)) {
+            self.arrived.entry(message.text().trim_end().to_owned()).or_default();
+        }
     }
 
     fn read_deliveries(&mut self) {

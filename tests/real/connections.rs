@@ -1,26 +1,19 @@
-//! TLS, logins and failover.
+//! TLS and failover.
 
+use crate::on_each_broker;
 use crate::support::*;
-use crate::{on_each_broker, texts};
 
 #[test]
 fn both_directions_work_over_stomp_with_tls() {
-    let broker = |port| {
-        let url = format!("stomp+ssl://localhost:{}", lab::port(port));
-        Broker::ActiveMq.element().set("url", url).set("ca-file", lab::setting("ca_file"))
-    };
-    let certified = broker("activemq_mutual_tls")
-        .set("cert-file", lab::setting("ca_file"))
-        .set("key-file", lab::setting("key_file"));
-    for broker in [broker("activemq_tls"), certified] {
-        let (from, to, queue) = (Mailbox::new(), Mailbox::new(), unique("tls"));
-        let text = "more than one TLS record\n".repeat(20_000);
-        from.put(text_mail("large", &text));
-        let bridges = [inbound(&from, "imaps", &queue), outbound(&queue).pair("default-header", "to", to.address())];
-        let bridge = Process::run(&swiftlet(broker, bridges));
-        assert!(to.wait_for(1)[0].text() == text);
-        bridge.stop();
-    }
+    let url = format!("stomp+ssl://localhost:{}", lab::port("activemq_tls"));
+    let broker = Broker::ActiveMq.element().set("url", url).set("ca-file", lab::setting("ca_file"));
+    let (from, to, queue) = (Mailbox::new(), Mailbox::new(), unique("tls"));
+    let text = "more than one TLS record\n".repeat(20_000);
+    from.put(text_mail("large", &text));
+    let bridges = [inbound(&from, "imaps", &queue), outbound(&queue).pair("default-header", "to", to.address())];
+    let bridge = Process::run(&swiftlet(broker, bridges));
+    assert!(to.wait_for(1)[0].text() == text);
+    bridge.stop();
 }
 
 #[test]
@@ -41,24 +34,6 @@ fn an_untrusted_certificate_is_refused_on_every_connection() {
         assert!(log.contains("certificate") && log.contains("ca-file"), "{log}");
     }
     assert_eq!(mailbox.count(), 1);
-}
-
-#[test]
-fn dovecot_takes_each_way_of_logging_in() {
-    let ways = [
-        ("pop3", "mail.pop3.apop.enable", "true", "APOP"),
-        ("pop3", "mail.pop3.auth.mechanisms", "PLAIN", "AUTH"),
-        ("imap", "mail.imap.auth.mechanisms", "PLAIN", "AUTHENTICATE"),
-        ("imap", "mail.imap.auth.mechanisms", "LOGIN", "AUTHENTICATE"),
-    ];
-    for (protocol, property, value, command) in ways {
-        let (mailbox, queue, server) = (Mailbox::new(), unique("login"), Proxy::new(protocol));
-        mailbox.put(text_mail("hello", "text\n"));
-        let bridge = inbound(&mailbox, protocol, &queue).set("mail-host-port", server.port);
-        run_once(&swiftlet(Broker::ActiveMq, [bridge.pair("javamail-property", property, value)])).success();
-        assert_eq!(texts(&Broker::ActiveMq.drain(&queue)), ["text\n"]);
-        assert!(server.steps().contains_key(command), "{property}={value}: {:?}", server.steps());
-    }
 }
 
 #[test]

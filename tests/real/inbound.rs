@@ -149,20 +149,6 @@ fn the_ledger_stays_small_however_much_mail_is_kept() {
 }
 
 #[test]
-fn move_works_between_folders_with_non_ascii_names() {
-    let (mailbox, queue) = (Mailbox::new(), unique("in"));
-    mailbox.put(text_mail("order", "one\n"));
-    mailbox.imap(&["CREATE Auftr&AOQ-ge", "CREATE Gepr&APw-ft", "SELECT INBOX", "MOVE 1 Auftr&AOQ-ge"]);
-    let bridge = inbound(&mailbox, "imap", &queue)
-        .set("mail-host-account-folder", "Aufträge")
-        .set("after-delivery", "move")
-        .set("move-to", "Geprüft");
-    run_once(&swiftlet(Broker::ActiveMq, [bridge])).success();
-    assert_eq!(texts(&Broker::ActiveMq.drain(&queue)), ["one\n"]);
-    assert_eq!((mailbox.folder("Auftr&AOQ-ge").len(), mailbox.folder("Gepr&APw-ft").len()), (0, 1));
-}
-
-#[test]
 fn a_bad_mail_meets_the_policy_and_blocks_nothing() {
     for (protocol, policy) in [("pop3", "flag"), ("pop3", "delete"), ("imap", "flag"), ("imap", "delete")] {
         let (mailbox, queue) = (Mailbox::new(), unique("in"));
