@@ -1,217 +1,13 @@
 //! The mail gateway, between Postfix, Dovecot and a broker.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+mod office;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use miniz_oxide::{deflate::compress_to_vec_zlib, inflate::decompress_to_vec_zlib};
+use std::collections::BTreeSet;
+
+use miniz_oxide::deflate::compress_to_vec_zlib;
 
 use crate::support::*;
-
-const PASSWORD: &str = "tr0ub4dor";
-
-/// A gateway with the one user `ann`, who may use every name.
-struct Office {
-    broker: Broker,
-    inbox: Mailbox,
-    ann: Mailbox,
-    topic: String,
-    errors: String,
-    gateway: Element,
-}
-
-/// A mail from the gateway.
-struct Answer {
-    subject: String,
-    /// The attachment's extension; empty if the payload is the mail's text.
-    extension: String,
-    payload: Vec<u8>,
-}
-
-impl Office {
-    fn new(broker: Broker) -> Self {
-        let (inbox, ann, errors) = (Mailbox::new(), Mailbox::new(), unique("errors"));
-        let user = Element::new("user").set("name", "ann").set("password", PASSWORD).set("address", ann.address());
-        let gateway = Element::new("mail-gateway")
-            .set("name", "gw")
-            .set("enabled", true)
-            .set("address", inbox.address())
-            .set("retrieveinterval", 200)
-            .set("mail-url", url("pop3", &inbox))
-            .set("smtp-url", smtp_url())
-            .set("error-queue", &errors)
-            .item(user.set("publish", ".*").set("subscribe", ".*"));
-        Self { broker, inbox, ann, topic: unique("news."), errors, gateway }
-    }
-
-    fn set(self, name: &str, value: impl std::fmt::Display) -> Self {
-        Self { gateway: self.gateway.clone().set(name, value), ..self }
-    }
-
-    fn on_imap(self) -> Self {
-        let url = url("imap", &self.inbox);
-        self.set("mail-url", url)
-    }
-
-    fn config(&self) -> String {
-        swiftlet(self.broker, [self.gateway.clone()])
-    }
-
-    fn open(&self) -> Process {
-        Process::started(&self.config())
-    }
-
-    /// Posts a mail as a mail program writes it, and gives it.
-    fn write(&self, subject: &str, text: &str) -> String {
-        self.post(
-            &self.ann.address(),
-            &format!("Subject: {subject}\nContent-Type: text/plain; charset=utf-8\n\n{text}\n"),
-        )
-    }
-
-    fn post(&self, from: &str, rest: &str) -> String {
-        let date = jiff::fmt::rfc2822::DateTimePrinter::new().timestamp_to_string(&jiff::Timestamp::now()).unwrap();
-        let mail = format!("From: {from}\nTo: {}\nDate: {date}\nMIME-Version: 1.0\n{rest}", self.inbox.address());
-        let mail = mail.replace('\n', "\r\n");
-        post(&self.inbox.address(), &mail);
-        mail
-    }
-
-    /// Posts a call as the Java client does. `ids` are its session and request ids.
-    fn attach(&self, extension: &str, kind: char, method: &str, ids: [&str; 2], [qos, key]: [&str; 2], content: &[u8]) {
-        let [session, request] = ids;
-        let mut payload = if extension.starts_with("xbf") {
-            let head = format!("\0\0{kind}\0\x001{request}\0{method}\0{session}\0\0{qos}\0{key}\0{}\0", content.len());
-            [format!("{:10}{head}", 10 + head.len() + content.len()).as_bytes(), content].concat()
-        } else {
-            let content = format!("<content encoding='base64'>{}</content>", BASE64_STANDARD.encode(content));
-            let attributes = format!("sessionId='{session}' requestId='{request}' type='{kind}'");
-            format!("<?xml version='1.0'?>\n<{method} {attributes}>{qos}{key}{content}</{method}>").into_bytes()
-        };
-        if extension.ends_with('z') {
-            payload = compress_to_vec_zlib(&payload, 9);
-        }
-        self.post_payload(
-            extension,
-            &format!("<sessionId>{session}</sessionId><requestId>{request}</requestId>"),
-            &payload,
-        );
-    }
-
-    fn post_payload(&self, extension: &str, id: &str, payload: &[u8]) {
-        let lines: Vec<_> = payload.chunks(57).map(|line| BASE64_STANDARD.encode(line)).collect();
-        let rest = format!(
-            "Subject: Generated\nContent-Type: multipart/mixed; boundary=b\n\n--b\nContent-Transfer-Encoding: base64\n\
-             Content-Type: application/octet-stream; name=xmlBlasterMessage.{extension}\n\n{}\n--b\n\
-             Content-Type: text/plain; name=messageId.mid\n\n<messageId>{id}</messageId>\n--b--\n",
-            lines.join("\n")
-        );
-        self.post(&self.ann.address(), &rest);
-    }
-
-    /// Makes a call, and gives the answer that echoes its ids.
-    #[track_caller]
-    fn call(&self, extension: &str, method: &str, session: &str, markup: [&str; 2], content: &[u8]) -> Answer {
-        static NUMBER: AtomicU64 = AtomicU64::new(1);
-        let request = format!("{method}:{}", NUMBER.fetch_add(1, Ordering::Relaxed));
-        self.attach(extension, 'I', method, [session, &request], markup, content);
-        let answer = self.read(&format!("<sessionId>{session}</sessionId><requestId>{request}</requestId>"));
-        assert_eq!(answer.extension, extension);
-        answer
-    }
-
-    /// Waits for a mail that has this in its subject or payload, and deletes it.
-    #[track_caller]
-    fn read(&self, text: &str) -> Answer {
-        let mut found = None;
-        wait_until(&format!("a mail holds {text}"), || {
-            found = self.answers().enumerate().find(|(_, answer)| answer.subject.contains(text) || answer.has(text));
-            found.is_some()
-        });
-        let (index, answer) = found.unwrap();
-        self.ann.imap(&["SELECT INBOX", &format!("STORE {} +FLAGS (\\Deleted)", index + 1), "EXPUNGE"]);
-        answer
-    }
-
-    fn answers(&self) -> impl Iterator<Item = Answer> {
-        self.ann.mails().into_iter().map(|mail| {
-            let parsed = mail.parsed();
-            let part = parsed.subparts.first().unwrap_or(&parsed);
-            let name = part.get_content_disposition().params.get("filename").cloned().unwrap_or_default();
-            let (extension, bytes) = (name.replace("xmlBlasterMessage.", ""), part.get_body_raw().unwrap());
-            let payload = if extension.ends_with('z') { decompress_to_vec_zlib(&bytes).unwrap() } else { bytes };
-            Answer { subject: mail.subject(), extension, payload }
-        })
-    }
-
-    /// Connects by a typed mail, and gives the subject of a reply to the answer.
-    fn log_in(&self, qos: &str) -> String {
-        self.write("", &connect(PASSWORD, qos));
-        format!("Re: {}", self.read("<connect").subject)
-    }
-
-    fn key(&self) -> String {
-        format!("<key oid='{}'/>", self.topic)
-    }
-
-    fn publish(&self, text: &str) -> String {
-        format!("<publish>{}<content>{text}</content></publish>", self.key())
-    }
-
-    fn subscribe(&self, subject: &str, qos: &str) {
-        self.write(subject, &format!("<subscribe>{}<qos>{qos}</qos></subscribe>", self.key()));
-        self.read("<subscribe sessionId");
-    }
-
-    fn listener(&self) -> Client {
-        let mut client = self.broker.connect();
-        client.subscribe(&format!("/topic/{}", self.topic));
-        client
-    }
-
-    fn announce(&self, properties: &[(&str, &str)], text: &str) {
-        self.broker.connect().send(&format!("/topic/{}", self.topic), properties, text);
-    }
-
-    fn acknowledge(&self, update: &Answer) {
-        let ids = ["sessionId", "requestId"].map(|name| between(&update.subject, &format!("<{name}>"), "<"));
-        self.attach("xbf", 'R', "update", [&ids[0], &ids[1]], ["", ""], b"");
-    }
-}
-
-impl Answer {
-    fn text(&self) -> String {
-        String::from_utf8_lossy(&self.payload).into_owned()
-    }
-
-    fn has(&self, text: &str) -> bool {
-        self.text().contains(text)
-    }
-
-    #[track_caller]
-    fn holds(&self, texts: &[&str]) {
-        texts.iter().for_each(|text| assert!(self.has(text), "{text} is not in {}", self.text()));
-    }
-}
-
-fn url(protocol: &str, mailbox: &Mailbox) -> String {
-    format!("{protocol}://{}:{}@127.0.0.1:{}/INBOX", mailbox.user, mailbox.password, lab::port(protocol))
-}
-
-fn smtp_url() -> String {
-    format!("smtp://127.0.0.1:{}", lab::port("smtp"))
-}
-
-fn login(password: &str, more: &str) -> String {
-    format!("<qos><securityService><user>ann</user><passwd>{password}</passwd></securityService>{more}</qos>")
-}
-
-fn connect(password: &str, qos: &str) -> String {
-    format!("<connect>{}</connect>", login(password, qos))
-}
-
-fn between(text: &str, start: &str, end: &str) -> String {
-    text.split_once(start).unwrap().1.split_once(end).unwrap().0.to_owned()
-}
+use office::*;
 
 #[test]
 fn the_manuals_script_works_when_pasted_into_a_mail() {
@@ -316,11 +112,7 @@ fn a_subscriber_who_is_away_gets_everything_later() {
         drop(gateway);
         let _gateway = office.open();
         office.answers().take(30).for_each(|update| office.acknowledge(&update));
-        let mut numbers = std::collections::BTreeSet::new();
-        wait_until("all have come", || {
-            numbers.extend(office.answers().map(|update| between(&update.text(), "<content>", "<")));
-            numbers.len() == 130
-        });
+        wait_until("all have come", || office.contents().len() == 130);
     }
 }
 
@@ -507,4 +299,66 @@ fn send_and_receive_go_through_a_gateway() {
         start("send", "pop3", "wrong", &[&queue, "--body", "x"]).finish().exits(1).log.contains("password is wrong")
     );
     assert_eq!(office.ann.mails().iter().map(Stored::subject).collect::<Vec<_>>(), ["Private"]);
+}
+
+#[test]
+fn kills_lose_no_request_and_no_update() {
+    const COUNT: usize = 600;
+    for broker in Broker::ALL {
+        let (office, queue) = (Office::new(broker).on_imap(), unique("copies"));
+        let mut gateway = office.open();
+        let subject = office.log_in("");
+        office.subscribe(&subject, "<updateOneway/>");
+        let mut random = Random::new(7);
+        for n in 0..COUNT {
+            let to_topic = office.publish(&n.to_string()).replace("publish>", "publishOneway>");
+            let to_queue = to_topic.replace(&office.key(), &format!("<qos><destination>{queue}</destination></qos>"));
+            let subject = subject.replace("</messageId>", &format!("<requestId>{n}</requestId></messageId>"));
+            office.inbox.put(format!("Subject: {subject}\r\n\r\n{to_topic}{to_queue}\r\n"));
+            if n % 100 == 99 {
+                wait_until("some are served", || office.inbox.count() < 100);
+                std::thread::sleep(std::time::Duration::from_millis(random.range(0..30) as u64));
+                drop(gateway);
+                gateway = office.open();
+            }
+        }
+        wait_until("every update has come", || office.ann.count() >= COUNT && office.contents().len() == COUNT);
+        let copies = broker.drain(&queue).iter().map(Frame::text).collect::<Vec<_>>();
+        assert_eq!(BTreeSet::from_iter(&copies).len(), COUNT);
+        assert!(copies.len() == COUNT || broker == Broker::RabbitMq, "{} on {broker:?}", copies.len());
+    }
+}
+
+#[test]
+#[ignore = "needs MAILBRIDGE_SAMPLES"]
+fn the_java_clients_mails_get_the_answers_that_it_needs() {
+    let folder = std::path::Path::new(&std::env::var("MAILBRIDGE_SAMPLES").unwrap()).join("xmlblaster-frames");
+    let office = Office::new(Broker::ActiveMq);
+    let _gateway = Process::started(&office.config().replace(PASSWORD, "s3cret"));
+    let replay = |name: &str, secret: &str| {
+        let mail = std::fs::read_to_string(folder.join(format!("{name}.eml"))).unwrap();
+        let mail = mail.replace("ann@example.test", &office.ann.address()).replace("sessionId:k3Jx9", secret);
+        // The header wins over the messageId, and the first over the second.
+        office.inbox.put(format!("Expires: Fri, 1 Jan 2100 00:00:00 +0000\r\n{mail}"));
+        let answer = office.read(&between(&mail, "<messageId>", "</messageId>"));
+        assert!(name.ends_with(&answer.extension) && answer.has(&between(&mail, "<requestId>", "<")), "{name}");
+        answer
+    };
+    replay("ping-before-connect-xbf", "").holds(&["\0\0R\0\x001ping:", "<qos><state id='OK'/></qos>"]);
+    let mut secret = String::new();
+    for name in ["connect-xbf", "connect-xbfz", "connect-xmlz", "connect-xml"] {
+        let answer = replay(name, "");
+        assert!(!answer.has("s3cret"));
+        secret = between(&between(&answer.text(), "<session name='/node/gw/client/ann/1'", "/>"), "sessionId='", "'");
+    }
+    replay("publish-qos-xml", &secret).holds(&["type='R'", "<key oid='news'/><rcvTimestamp nanos='"]);
+    let message = office.broker.drain("client/bob").pop().unwrap();
+    assert_eq!(
+        (message.text().as_str(), message.header("priority"), message.header("n")),
+        ("Hi", Some("7"), Some("3"))
+    );
+    // These carry another server's secret. The code makes the client log in again.
+    for name in ["subscribe-xbf", "publish-binary-xbf"] {
+        replay(name, "sessionId:k3Jx9").holds(&["\0\0E\0\x001", "authentication.accessDenied\0mailbridge\0"]);
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::latest::weight;
 use super::requests::Visit;
-use super::state::{Login, Record, Subscription, Update};
+use super::state::{Login, Record, Session, Subscription, Update};
 use super::{Engine, access, callbacks};
 use crate::broker::{Destination, Message};
 use crate::config::gateway::User;
@@ -28,6 +28,8 @@ impl Engine<'_> {
             let advice = "disconnect one, or connect with clearSessions='true'";
             return Err(Code::TooManySessions.because(format_args!("you may have {cap} sessions: {advice}")));
         }
+        let pending = self.state.sessions.get(&session).into_iter().flat_map(|session| session.pending.values());
+        visit.spend(pending.map(|(update, _)| weight(&update.message)).sum())?;
         let secret = format!("sessionId:{:032x}", u128::from_be_bytes(random));
         let login = Login {
             user: user.name.clone(),
@@ -128,6 +130,9 @@ impl Engine<'_> {
             _ => None,
         };
         let initial = initial.filter(|(message, _)| self.wants(session, &terms, message));
+        if initial.is_some() && !self.state.sessions.get(session).is_some_and(Session::has_room) {
+            return Err(Code::Overflow.because("there is no room for the initial update: acknowledge the others first"));
+        }
         visit.spend(initial.map_or(0, |(message, _)| weight(message)))?;
         if let Some((message, received)) = initial {
             let update = Update { terms: terms.clone(), message: message.clone(), received, erased: false };
@@ -153,7 +158,7 @@ impl Engine<'_> {
         Ok(vec![qos::to_unit(message, topic, &callbacks::origin(self.service, message, received), visit.now)])
     }
 
-    /// Forgets the topic's last message and tells its subscribers, who stay subscribed.
+    /// Forgets the topic's last message and tells the subscribers who have room. They stay subscribed.
     fn erase(&mut self, user: &User, topic: &str, visit: &mut Visit) -> Outcome {
         access::check(self.service, user.publish.as_ref(), topic)?;
         if self.latest.get(topic, visit.now).is_none() {
@@ -161,7 +166,7 @@ impl Engine<'_> {
         }
         let (received, source) = (self.stamp(visit.now), Destination::Topic(topic.to_owned()));
         let mut notices = Vec::new();
-        for session in self.state.sessions.keys() {
+        for (session, _) in self.state.sessions.iter().filter(|(_, session)| session.has_room()) {
             for (_, terms) in self.subscriptions_of(session).filter(|(_, terms)| terms.notify && terms.source == source)
             {
                 let notice = Update { terms: terms.clone(), message: Message::default(), received, erased: true };

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::latest::weight;
 use crate::broker::{Destination, Message};
 use crate::gateway::wire::Encoding;
 use crate::gateway::wire::qos::{Callback, Subscribe};
@@ -173,7 +174,7 @@ impl Login {
 impl Session {
     /// Whether it may be sent more. If not, its messages wait in the broker.
     pub fn has_room(&self) -> bool {
-        let bytes: usize = self.pending.values().map(|(update, _)| update.message.body.as_bytes().len()).sum();
+        let bytes: usize = self.pending.values().map(|(update, _)| weight(&update.message)).sum();
         self.pending.len() < limits::GATEWAY_PENDING && bytes < limits::GATEWAY_PENDING_BYTES
     }
 }

@@ -327,6 +327,18 @@ fn one_mail_cannot_multiply_a_large_message() {
 }
 
 #[test]
+fn no_script_piles_up_updates_without_end() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let secret = rig.subscriber("<session name='ann/1'/>");
+    let calls = "<subscribe><key oid='news'/></subscribe><erase><key oid='news'/></erase>";
+    rig.send(&secret, &(publish("news", "x") + calls).repeat(300));
+    assert!(rig.engine.state.sessions["ann/1"].pending.len() < limits::GATEWAY_PENDING + limits::GATEWAY_SUBSCRIPTIONS);
+    let reconnects = rig.send("", &connect("ann", "<session name='ann/1'/>").repeat(400));
+    assert_eq!(mails(&reconnects).last().unwrap(), "maxSizeExceed");
+}
+
+#[test]
 fn a_changed_configuration_takes_away_what_it_no_longer_allows() {
     let (service, mut changed) = (service(), service());
     changed.users[0].subscribe = None;
