@@ -175,3 +175,15 @@ pub const STOP_GRACE: Duration = Duration::from_secs(20);
 pub const EXIT_TIME: Duration = Duration::from_secs(25);
 /// A thread that is this late from a wait counts as stuck.
 pub const STUCK_TIME: Duration = Duration::from_secs(300);
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_names_every_limit() {
+        let names =
+            include_str!("limits.rs").lines().filter_map(|line| line.strip_prefix("pub const ")?.split(':').next());
+        let missing: Vec<&str> =
+            names.filter(|name| !include_str!("../docs/limits.md").contains(&format!("`{name}`"))).collect();
+        assert!(missing.is_empty(), "{missing:?}");
+    }
+}

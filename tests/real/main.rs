@@ -11,6 +11,7 @@ mod inbound;
 mod jms;
 mod lab;
 mod login;
+mod names;
 mod oauth2;
 mod outbound;
 mod schedule;

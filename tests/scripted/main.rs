@@ -6,6 +6,7 @@ mod support;
 mod peer;
 mod scenario;
 
+mod blocking;
 mod content;
 mod imap;
 mod login;

@@ -1,0 +1,67 @@
+//! One bad mail or message must not block those behind it.
+
+use crate::peer::stomp::error;
+use crate::peer::{hang_up, reply};
+use crate::scenario::{Scenario, assert_mentions};
+use crate::support::wait_until;
+
+#[test]
+fn a_mail_over_which_the_server_hangs_up_is_passed_over() {
+    let scenario = Scenario::pop3(&["one", "fatal", "three"]).offering("UIDL TOP USER").set("after-delivery", "keep");
+    scenario.server.always("^RETR 2", hang_up(""));
+    let bridge = scenario.run();
+    wait_until("the others have come", || scenario.delivered() == ["one", "three"]);
+    assert_mentions(&bridge.stop(), &["deferred mail number=2"]);
+}
+
+#[test]
+fn a_refused_mail_with_none_behind_it_is_flagged_and_those_before_it_are_removed() {
+    for scenario in [Scenario::imap(&["one", "refused"]), Scenario::pop3(&["one", "refused"])] {
+        scenario.broker.always("^SEND(?s).*\n\nrefused", error("the frame is too large"));
+        assert_mentions(&scenario.run_once().success().log, &["flagged mail", "the frame is too large"]);
+        scenario.assert_outcome(&["one"], &["refused"]);
+    }
+}
+
+#[test]
+fn a_copy_that_the_broker_refuses_keeps_its_message_and_lets_the_next_go() {
+    let scenario = Scenario::smtp(&["unknown"]).set("retryinterval", 100);
+    scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
+    scenario.broker.always("^SEND(?s).*/queue/errors", error("a header is too long"));
+    let _bridge = scenario.run();
+    scenario.broker.wait_to_hear("^SEND(?s).*/queue/errors", 1);
+    scenario.send("two@example.test", "two");
+    wait_until("the next is sent", || scenario.delivered() == ["two"] && scenario.left() == ["unknown"]);
+
+    scenario.broker.behave();
+    scenario.wait_for(&["two"]);
+    assert_eq!((scenario.bodies("errors"), scenario.server.heard("^RCPT.*unknown").len()), (vec!["unknown".into()], 1));
+}
+
+#[test]
+fn a_message_over_which_the_relay_hangs_up_lets_the_others_go_first() {
+    let scenario = Scenario::smtp(&["fatal", "two"]).set("retryinterval", 50);
+    scenario.server.always("^MESSAGE(?s).*fatal", hang_up(""));
+    let bridge = scenario.run();
+    scenario.wait_for(&["two"]);
+    assert_mentions(&bridge.stop(), &["deferred"]);
+    assert!(scenario.bodies("errors").is_empty());
+}
+
+#[test]
+fn retries_take_turns_with_new_messages() {
+    let scenario = Scenario::smtp(&["later"; 5]).set("retryinterval", 10).set("max-rate", "20/s");
+    scenario.server.always("^RCPT.*later", reply("451 4.3.0 not now"));
+    let _bridge = scenario.run();
+    scenario.server.wait_to_hear("^RCPT.*later", 8);
+    scenario.send("new@example.test", "new");
+    scenario.wait_for(&["new"]);
+}
+
+#[test]
+fn a_foreign_message_in_the_ledger_queue_stops_the_bridge_and_is_left_as_it_was() {
+    let scenario = Scenario::imap(&["one"]).set("ledger-queue", "orders");
+    scenario.broker.state().put("orders", &[], "an order\n");
+    assert_mentions(&scenario.run_once().exits(1).log, &["not a ledger record", "ledger-queue"]);
+    assert_eq!((scenario.bodies("orders"), scenario.left()), (vec!["an order".into()], vec!["one".into()]));
+}
