@@ -15,7 +15,7 @@ pub struct Dialect {
     /// Whether ObjectMessage and MapMessage travel as XML.
     pub objects: bool,
     /// Whether a queue can be read without taking from it.
-    pub(super) browses: bool,
+    pub browses: bool,
     /// Whether a connection is closed for holding a message too long.
     pub limits_holding: bool,
     /// Whether a message that we give back by disconnecting comes closer to the dead-letter queue, unless we

@@ -5,7 +5,7 @@ use crate::failure::{Failure, Scope};
 use crate::net::Secret;
 
 /// Words, in lower case, by which the known brokers say what is wrong.
-const MEANINGS: [(&[&str], Scope, &str); 6] = [
+const MEANINGS: [(&[&str], Scope, &str); 7] = [
     (&["resource_locked"], Scope::Bridge, "another connection has this queue to itself; use another name"),
     (&["virtual host", "vhost not found"], Scope::Bridge, "check virtual-host in <broker>"),
     (
@@ -18,12 +18,22 @@ const MEANINGS: [(&[&str], Scope, &str); 6] = [
         Scope::Bridge,
         "check the name, and grant the broker's user access to it",
     ),
+    // All that ActiveMQ says of a SEND that it has refused inside a transaction.
+    (
+        &["marked rollback only"],
+        Scope::Bridge,
+        "it refused a message, and its log says why; check the name, and that the broker's user may write to it",
+    ),
     (
         &["inequivalent arg"],
         Scope::Bridge,
         "write the queue's name as /amq/queue/NAME, which uses the queue without declaring it",
     ),
-    (&["not_found", "does not exist"], Scope::Bridge, "check the name, or create it on the broker"),
+    (
+        &["not_found", "does not exist", "not a valid destination"],
+        Scope::Bridge,
+        "check the name, or create it on the broker",
+    ),
 ];
 
 pub(super) fn failure(step: &str, error: &Frame, passcode: Option<&Secret>) -> Failure {

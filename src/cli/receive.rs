@@ -86,20 +86,29 @@ impl Receiver {
     fn peek(&mut self, broker: &BrokerOptions, source: Destination) -> Outcome {
         let most = self.count.unwrap_or(limits::LOOK_MESSAGES);
         let subscription = Subscription { browses: true, ..Subscription::new(source, WHOLE_QUEUE) };
+        let (stop, start) = (reader::stop_on_signal()?, Instant::now());
         let (mut seen, mut is_cut_short) = (Vec::new(), false);
-        let outcome = reader::read(broker, &subscription, &reader::stop_on_signal()?, |reader| {
-            let (mut messages, mut bytes) = (Vec::new(), 0);
-            while messages.len() < most
-                && bytes < limits::LOOK_BYTES
-                && let Some((message, _)) = reader.next(self.patience())?
-            {
-                bytes += message.body.as_bytes().len();
-                messages.push(message);
+        let outcome = loop {
+            let outcome = reader::read(broker, &subscription, &stop, |reader| {
+                // A browser never sees what comes later, so waiting means looking again.
+                let patience =
+                    if reader.connection.dialect().browses { limits::DRAINED_AFTER } else { self.patience() };
+                let (mut messages, mut bytes) = (Vec::new(), 0);
+                while messages.len() < most
+                    && bytes < limits::LOOK_BYTES
+                    && let Some((message, _)) = reader.next(patience)?
+                {
+                    bytes += message.body.as_bytes().len();
+                    messages.push(message);
+                }
+                is_cut_short = bytes >= limits::LOOK_BYTES || (self.count.is_none() && messages.len() == most);
+                seen = messages;
+                Ok(())
+            });
+            if outcome.is_err() || is_cut_short || stop.is_requested() || !self.awaits_more(seen.len(), start) {
+                break outcome;
             }
-            is_cut_short = bytes >= limits::LOOK_BYTES || (self.count.is_none() && messages.len() == most);
-            seen = messages;
-            Ok(())
-        });
+        };
         seen.iter().try_for_each(|message| self.printer.message(message).map(drop))?;
         if is_cut_short {
             remark(format!("these are the first {}, and there may be more", seen.len()));
@@ -111,7 +120,7 @@ impl Receiver {
         let (stop, start) = (Stop::new()?, Instant::now());
         let mut mailbox = mail::inspect(options, &stop);
         let mut mails = waiting::list(mailbox.as_mut())?;
-        while mails.len() < self.count.unwrap_or(1) && self.wait.is_some_and(|wait| start.elapsed() < wait) {
+        while self.awaits_more(mails.len(), start) {
             mailbox.finish()?;
             stop.sleep(limits::DRAINED_AFTER);
             mails = waiting::list(mailbox.as_mut())?;
@@ -132,6 +141,10 @@ impl Receiver {
             remark(format!("these are the newest of {} mails; --count shows more", mails.len()));
         }
         Ok(())
+    }
+
+    fn awaits_more(&self, found: usize, start: Instant) -> bool {
+        found < self.count.unwrap_or(1) && self.wait.is_some_and(|wait| start.elapsed() < wait)
     }
 
     fn patience(&self) -> Duration {

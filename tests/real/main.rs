@@ -13,6 +13,9 @@ mod lab;
 mod login;
 mod names;
 mod oauth2;
+mod operator_commands;
+mod operator_daemon;
+mod operator_mistakes;
 mod outbound;
 mod schedule;
 

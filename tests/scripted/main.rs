@@ -8,6 +8,7 @@ mod scenario;
 
 mod blocking;
 mod content;
+mod daemon;
 mod imap;
 mod login;
 mod network;

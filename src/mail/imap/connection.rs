@@ -124,7 +124,9 @@ impl Connection {
         let mut decoder = Decoder::default();
         let (wire, greeting) = Wire::open(&options.account, options.to_string(), &mut decoder, stop)?;
         let Response::Untagged(Outcome { status: status @ (Status::Ok | Status::PreAuth), .. }) = greeting else {
-            return Err(wire.failure(greeting).remedy("check that this is the server's IMAP port"));
+            return Err(wire
+                .failure(format_args!("the greeting is not IMAP's: {greeting}"))
+                .remedy("check that this is the server's IMAP port"));
         };
         let mut this = Self {
             wire,

@@ -122,8 +122,8 @@ impl Transaction {
         };
         let mut failure = wire.failure(format_args!("{command} was refused: {reply}"));
         failure.scope = blame::scope(reply, subject);
-        if reply.code == 530 {
-            failure = failure.remedy("the relay wants a login or TLS: set smtp-user and smtp-password, or tls");
+        if reply.code == 530 || reply.text.contains("Client host rejected") {
+            failure = failure.remedy("the relay wants a login or TLS: set smtp-authentication-enabled, smtp-username and smtp-password, or tls");
         }
         self.refuse(if let Step::Recipient(index) = step { Some(index) } else { None }, &failure);
         Ok(())

@@ -1,0 +1,117 @@
+//! A running daemon: its schedule, its reloads and its reports.
+
+use std::fs;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use crate::support::*;
+
+/// The status of the first bridge.
+fn status(file: &str) -> Value {
+    mailbridge(&["status", "--json", file]).stdout.parse::<Value>().unwrap_or_default()["bridges"][0].clone()
+}
+
+/// The swiftlet in a router whose scheduler runs the inbound bridge `night` from one Unix time to another.
+fn scheduled(swiftlet: &str, start: u64, end: u64) -> String {
+    let at = Timestamp::from_second(start as i64).unwrap().strftime("at %T");
+    let schedule = Element::new("schedule").set("name", "window").set("enabled", true).set("job-group", "JavaMail");
+    let schedule = schedule.set("job-name", "Inbound Bridge").pair("parameter", "Bridge Name", "night");
+    let schedule = schedule.set("time-expression", at).set("max-runtime", format!("{}s", end - start));
+    format!("<router>{swiftlet}{}</router>", Element::new("swiftlet").set("name", "sys$scheduler").item(schedule))
+}
+
+#[test]
+fn mail_moves_only_inside_the_scheduled_window() {
+    let (broker, mailbox, queue) = (Broker::ActiveMq, Mailbox::new(), unique("window"));
+    let bridges = swiftlet(broker, [inbound(&mailbox, "imap", &queue).set("name", "night").set("enabled", false)]);
+    mailbox.put(text_mail("early", "early"));
+    let start = unix_time() + 3;
+    let daemon = Process::with_config(command(&["run"]).env("TZ", "UTC"), &scheduled(&bridges, start, start + 3600));
+    let file = daemon.config_path();
+    let sent: u64 = broker.take(&queue, 1)[0].header("timestamp").unwrap().parse().unwrap();
+    assert!(sent / 1000 >= start);
+
+    // The window is cut short only now, so that a slow machine cannot miss it.
+    let end = unix_time() + 3;
+    fs::write(&file, scheduled(&bridges, start, end)).unwrap();
+    mailbridge(&["reload", &file]).success();
+    wait_until("the window has closed", || status(&file)["state"] == "outside-schedule");
+    assert!(unix_time() >= end);
+    mailbox.put(text_mail("late", "late"));
+    let tomorrow = Timestamp::from_second(start as i64 + 86_400).unwrap();
+    assert_eq!(status(&file)["next"], tomorrow.to_string());
+    let check = Process::spawn(command(&["check", "--offline", &file]).env("TZ", "UTC")).finish().success();
+    assert!(check.stdout.contains(&tomorrow.strftime("next runs: %a %F %T UTC to").to_string()), "{}", check.stdout);
+    assert_eq!((broker.drain(&queue).len(), mailbox.count()), (0, 1));
+
+    mailbridge(&["start", "night", &file]).success();
+    assert_eq!(broker.take(&queue, 1)[0].text(), "late");
+}
+
+/// Mail runs from one mailbox through a queue to another, while both bridges are restarted again and again.
+#[test]
+fn reloads_under_load_lose_nothing_and_repeat_nothing() {
+    const ROUNDS: usize = 8;
+    const MAILS: usize = 60;
+    for (broker, protocol) in Broker::ALL.into_iter().zip(["pop3", "imap", "imap"]).chain([(Broker::RabbitMq, "pop3")])
+    {
+        let (from, to, queue) = (Mailbox::new(), Mailbox::new(), unique("reload"));
+        let (reader, writer) =
+            (inbound(&from, protocol, &queue), outbound(&queue).pair("default-header", "to", to.address()));
+        let config = |round: usize| {
+            let writer =
+                writer.clone().pair("default-header", "X-Round", round).set("number-of-consumers", 1 + round % 2);
+            swiftlet(broker, [reader.clone().pair("default-property", "round", round), writer])
+        };
+        let daemon = Process::run(&config(0));
+        daemon.wait_for_logs("started", 2);
+        let file = daemon.config_path();
+        for round in 0..ROUNDS {
+            let before = status(&file)["transferred"].clone();
+            (0..MAILS).for_each(|number| from.put(text_mail("load", &format!("{:04}\n", round * MAILS + number))));
+            wait_until("mail is moving", || status(&file)["transferred"] != before);
+            fs::write(&file, config(round + 1)).unwrap();
+            assert_eq!(mailbridge(&["reload", &file]).success().stdout.matches("changed").count(), 2);
+        }
+        wait_until("all mail has come", || to.count() >= ROUNDS * MAILS && from.count() == 0);
+        let log = daemon.stop();
+        let mut numbers: Vec<usize> = to.mails().iter().map(|mail| mail.text().trim().parse().unwrap()).collect();
+        numbers.sort_unstable();
+        assert_eq!(numbers, (0..ROUNDS * MAILS).collect::<Vec<_>>(), "{broker:?}");
+        assert!(broker.drain(&queue).is_empty() && !log.contains("ERROR"), "{log}");
+    }
+}
+
+#[test]
+fn the_status_goes_to_a_topic_once_a_reload_asks_for_it() {
+    for broker in Broker::ALL {
+        let (topic, bridge) = (unique("fleet"), outbound(&unique("idle")).set("name", "idle"));
+        let config = swiftlet(broker.element().set("instance-id", "van-7"), [bridge]);
+        let (daemon, mut listener) = (Process::started(&config), broker.connect());
+        listener.subscribe(&format!("/topic/{topic}"));
+        let settings = format!("<swiftlet status-topic=\"{topic}\" collect-interval=\"100\"");
+        fs::write(daemon.config_path(), config.replace("<swiftlet", &settings)).unwrap();
+        daemon.signal("HUP");
+        for _ in 0..2 {
+            let report: Value = listener.receive().text().parse().unwrap();
+            assert_eq!((&report["instance-id"], &report["bridges"][0]["state"]), (&"van-7".into(), &"running".into()));
+        }
+    }
+}
+
+#[test]
+fn a_second_daemon_on_one_file_stands_by_and_inherits_the_socket() {
+    let (broker, mailbox, queue) = (Broker::ActiveMq, Mailbox::new(), unique("twice"));
+    let scratch = Scratch::new();
+    let file = scratch.write("a.xml", swiftlet(broker, [inbound(&mailbox, "imap", &queue)]));
+    let first = Process::spawn(&mut command(&["run", &file]));
+    first.wait_for_log("started");
+    let second = Process::spawn(&mut command(&["run", &file]));
+    second.wait_for_log("another daemon runs this file");
+    second.wait_for_log("standby");
+    assert_eq!(status(&file)["state"], "running");
+    first.stop();
+    mailbox.put(text_mail("test", "hello"));
+    wait_until("the second daemon answers", || status(&file)["transferred"] == 1);
+}
