@@ -365,34 +365,34 @@ fn complete(block: &str) -> Option<String> {
         "response" | "default-headers" | "header-translations" => bridge("outbound", "smtp-host='h'", block),
         _ => return None,
     })
-    .filter(|xml| cfg!(feature = "gateway") || !xml.contains("<mail-gateway"))
 }
 
 #[test]
 fn every_example_loads_without_a_warning() {
     let examples = examples();
     assert!(examples.len() >= 8);
-    for (path, xml) in examples {
-        assert_eq!(try_load(&xml).map(|config| config.warnings), Ok(Vec::new()), "{}\n{xml}", path.display());
+    for (path, xml) in examples.iter().filter(|(_, xml)| cfg!(feature = "gateway") || !xml.contains("<mail-gateway")) {
+        assert_eq!(try_load(xml).map(|config| config.warnings), Ok(Vec::new()), "{}\n{xml}", path.display());
     }
 }
 
 #[test]
 fn the_manual_names_the_settings_that_are_read() {
-    examples().iter().filter(|(_, xml)| !xml.contains("<mail-gateway")).for_each(|(_, xml)| drop(try_load(xml)));
+    examples().iter().for_each(|(_, xml)| drop(try_load(xml)));
     inbound("mail-url='pop3://u:p@h'", &properties("pop3.proxy.host=p"));
     let protocol = Regex::new(r"^mail\.(pop3|imap|smtp)s?\.").unwrap();
     let asked = ASKED.take().into_iter().filter(|name| !name.starts_with("day-"));
     let asked: BTreeSet<_> = asked.map(|name| protocol.replace(&name, "mail.P.").into_owned()).collect();
 
-    let mut documented = BTreeSet::new();
-    for page in ["configuration", "schedules"] {
-        let text = fs::read_to_string(format!("{PROJECT}/docs/{page}.md")).unwrap();
-        let tables =
-            text.split("\n\n").filter(|block| block.starts_with("| Setting |") || block.starts_with("| Property |"));
-        let first_cells = tables.flat_map(str::lines).filter_map(|row| row.split('|').nth(1));
-        let names = first_cells.flat_map(|cell| cell.split('`').skip(1).step_by(2));
-        documented.extend(names.map(|name| name.trim_matches(['<', '>']).to_owned()));
-    }
-    assert_eq!(asked.symmetric_difference(&documented).collect::<Vec<_>>(), [""; 0]);
+    let pages = ["configuration", "schedules", "gateway"].map(|page| format!("{PROJECT}/docs/{page}.md"));
+    let manual = pages.map(|path| fs::read_to_string(path).unwrap()).join("\n");
+    let is_settings = |table: &&str| table.starts_with("| Setting |") || table.starts_with("| Property | Effect |");
+    let rows = || manual.split("\n\n").filter(is_settings).flat_map(str::lines);
+    let names = |text: &str| -> Vec<String> {
+        text.split('`').skip(1).step_by(2).map(|name| name.trim_matches(['<', '>']).to_owned()).collect()
+    };
+    let mentioned: BTreeSet<_> = rows().flat_map(names).collect();
+    let listed: BTreeSet<_> = rows().filter_map(|row| row.split('|').nth(1)).flat_map(names).collect();
+    assert_eq!(asked.difference(&mentioned).collect::<Vec<_>>(), [""; 0], "read but not in the manual");
+    assert_eq!(listed.difference(&asked).collect::<Vec<_>>(), [""; 0], "in the manual but not read");
 }
