@@ -1,0 +1,42 @@
+//! What the targets in `bin` share.
+
+use std::fmt::Debug;
+
+use mailbridge::gateway::wire::{Format, MessageId, Style, Xbf, qos};
+
+/// Checks that a stream decoder gives the same items and error for the whole input as for one byte at a time.
+pub fn same_in_pieces<D, T: PartialEq + Debug>(
+    input: &[u8],
+    new: impl Fn() -> D,
+    next: impl Fn(&mut D, &mut &[u8]) -> Result<Option<T>, String>,
+) {
+    let in_pieces_of = |size| {
+        let (mut decoder, mut items) = (new(), Vec::new());
+        for mut piece in input.chunks(size) {
+            while !piece.is_empty() {
+                match next(&mut decoder, &mut piece) {
+                    Ok(item) => items.extend(item),
+                    Err(error) => return (items, Some(error)),
+                }
+            }
+        }
+        (items, None)
+    };
+    assert_eq!(in_pieces_of(usize::MAX), in_pieces_of(1));
+}
+
+/// Reads a gateway payload and all that is inside its calls. Whatever was read can be written and read again.
+pub fn gateway_payload(format: &dyn Format, payload: &[u8]) {
+    MessageId::find(&String::from_utf8_lossy(payload)).map(|id| id.expiry());
+    for call in format.decode(payload).unwrap_or_default() {
+        let unit = call.unit();
+        let _ = (call.exception(), qos::connect(unit), qos::subscribe(unit), qos::to_message(unit, 0));
+        Xbf.decode(&Xbf.encode(&call, &Style::default())).unwrap();
+    }
+}
+
+/// Whether a configuration could make the parser open a file of the fuzzer's choosing.
+pub fn names_a_file(text: &str) -> bool {
+    let text = text.replace('\0', "");
+    text.contains("-file") || text.contains("file:")
+}
