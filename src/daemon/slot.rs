@@ -36,6 +36,9 @@ impl Slot {
         let (configured, next_change) = self.consult_schedule();
         if self.configured.replace(configured).is_some_and(|before| before != configured) {
             self.order = None;
+            if !self.bridge.timetable.is_empty() {
+                log::info!("{}: its schedule {}", self.bridge.full_name(), if configured { "opens" } else { "closes" });
+            }
         }
         if self.crew.take_if(|crew| crew.has_ended()).is_some() {
             log::info!("{} has stopped", self.bridge.full_name());

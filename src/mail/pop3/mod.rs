@@ -53,6 +53,9 @@ impl Mailbox for Pop3 {
     fn list(&mut self, _known: Option<(u32, u32)>) -> Result<Listing> {
         self.finish()?;
         let session = self.session.insert(Session::open(&self.options, &self.stop)?);
+        if self.access == Access::Inspect {
+            session.peek_if_possible();
+        }
         let mails = session.entries.iter().map(|entry| Listed { id: entry.id, number: entry.number, deleted: false });
         Ok(Listing { validity: 0, mails: mails.collect() })
     }

@@ -15,6 +15,8 @@ pub struct Session {
     pub entries: Vec<Entry>,
     /// How many commands may await their replies.
     window: usize,
+    /// Fetches whole mails with TOP, since some servers mark a mail as read at RETR, even without a QUIT.
+    peeks: bool,
     waiting: VecDeque<Command>,
     sent: VecDeque<Command>,
     /// Requested mails that have not come yet.
@@ -50,6 +52,7 @@ impl Session {
             entries: connection.list()?,
             connection,
             window: if is_pipelined { limits::PIPELINE_BYTES / COMMAND_BYTES } else { 1 },
+            peeks: false,
             waiting: VecDeque::new(),
             sent: VecDeque::new(),
             owed: 0,
@@ -57,6 +60,10 @@ impl Session {
             deleted: HashSet::new(),
             failed_deletion: None,
         })
+    }
+
+    pub fn peek_if_possible(&mut self) {
+        self.peeks = self.connection.capabilities.has("TOP");
     }
 
     pub fn request(&mut self, numbers: impl Iterator<Item = u32>, limit: usize) {
@@ -127,6 +134,9 @@ impl Session {
             && let Some(command) = self.waiting.pop_front()
         {
             match command {
+                Command::Retrieve(Wanted { number, limit, .. }) if self.peeks => {
+                    wire.command(format_args!("TOP {number} {limit}"));
+                }
                 Command::Retrieve(Wanted { number, .. }) => wire.command(format_args!("RETR {number}")),
                 Command::Top(Wanted { number, limit, .. }) => {
                     wire.command(format_args!("TOP {number} {}", limit / LINE_BYTES + 20));
