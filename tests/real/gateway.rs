@@ -362,3 +362,18 @@ fn the_java_clients_mails_get_the_answers_that_it_needs() {
         replay(name, "sessionId:k3Jx9").holds(&["\0\0E\0\x001", "authentication.accessDenied\0mailbridge\0"]);
     }
 }
+
+#[test]
+fn a_standby_takes_over_the_sessions() {
+    for broker in Broker::ALL {
+        let office = Office::new(broker);
+        let (first, second) = (office.open(), Process::run(&office.config()));
+        second.wait_for_log("standby");
+        let subject = office.log_in("");
+        office.subscribe(&subject, "<updateOneway/>");
+        drop(first);
+        office.write(&subject, &office.publish("handed over"));
+        office.read("handed over").holds(&["<updateOneway"]);
+        second.stop();
+    }
+}
