@@ -63,22 +63,20 @@ impl Receiver {
         let is_queue = matches!(source, Destination::Queue(_));
         let subscription = Subscription::new(source, most.min(WINDOW));
         reader::read(broker, &subscription, &reader::stop_on_signal()?, |reader| {
-            let mut last = None;
             // A second pass meets them again.
             self.left = 0;
             while self.printer.shown < most
                 && let Some((message, ack)) = reader.next(self.patience())?
             {
                 if self.printer.message(&message)? || !is_queue {
-                    let mut batch = reader.connection.batch();
-                    batch.acknowledge(ack);
-                    last = Some(reader.connection.submit(batch));
+                    // A receipt for each would cost a disk sync each. The goodbye has one.
+                    reader.connection.acknowledge(&[ack]);
                 } else {
                     self.left += 1;
                     reader.leave()?;
                 }
             }
-            Ok(last.map_or(Ok(()), |ticket| reader.connection.confirm(ticket))?)
+            Ok(reader.connection.poll()?)
         })
     }
 

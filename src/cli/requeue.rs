@@ -1,6 +1,6 @@
 //! `requeue`: from an error queue back to the bridge that failed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use lexopt::prelude::*;
 
 use super::reader::{self, Reader, WINDOW};
-use super::{Exit, Outcome, Parser, load, need_file, report, unexpected};
+use super::{Exit, Outcome, Parser, load, need_file, remark, report, unexpected};
 use crate::bridge::names::OutboundNames;
 use crate::bridge::records::{self, ERROR_BRIDGE, ERROR_TIME};
 use crate::broker::{Batch, Destination, Message, Subscription};
@@ -31,6 +31,8 @@ struct Run {
     allowance: usize,
     began: Timestamp,
     stamp: String,
+    /// The other bridges whose entries were met.
+    others: BTreeSet<String>,
 }
 
 /// Stays on a message that fails again, and so tells that it has had its turn, whatever the daemon's clock says.
@@ -51,7 +53,8 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
     queues.sort_by(|one, other| one.name().cmp(other.name()));
     queues.dedup();
 
-    let mut run = Run { routes, allowance, began: Timestamp::now(), stamp: format!("{:x}", id::unique() as u64) };
+    let stamp = format!("{:x}", id::unique() as u64);
+    let mut run = Run { routes, allowance, began: Timestamp::now(), stamp, others: BTreeSet::new() };
     let stop = reader::stop_on_signal()?;
     let empty = |queue: &Destination| {
         reader::read(&config.broker, &Subscription::new(queue.clone(), WINDOW), &stop, |reader| {
@@ -61,6 +64,9 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
     let outcomes: Vec<Outcome> = queues.iter().take_while(|_| !stop.is_requested()).map(empty).collect();
     for (name, Route { error_queue, back, moved }) in &run.routes {
         report(format!("outbound/{name}: {moved} moved from {error_queue} to {back}"))?;
+    }
+    if !run.others.is_empty() {
+        remark(format!("entries stay whose {ERROR_BRIDGE} is one of {:?}", run.others));
     }
     if stop.is_requested() {
         return Err(Exit::Failed("interrupted; the rest stays where it is".to_owned()));
@@ -115,6 +121,7 @@ impl Run {
             last_old = Instant::now();
             let bridge = message.property(ERROR_BRIDGE).unwrap_or_default().to_owned();
             let Some(route) = self.routes.get(&bridge).filter(|route| route.error_queue == *queue) else {
+                self.others.insert(bridge);
                 reader.leave()?;
                 continue;
             };

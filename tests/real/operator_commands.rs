@@ -241,7 +241,8 @@ fn requeue_finds_its_entries_behind_many_of_another_bridge() {
         fail(broker, &errors, "mine", 1000);
         let config = swiftlet(broker, [outbound(&source).set("name", "mine").set("error-queue", &errors)]);
         assert!(with_file(&["requeue", "--count", "10"], &config).success().stdout.contains(": 10 moved"));
-        assert!(with_file(&["requeue"], &config).success().stdout.contains(": 990 moved"), "{broker:?}");
+        let rest = with_file(&["requeue"], &config).success();
+        assert!(rest.stdout.contains(": 990 moved") && rest.log.contains("\"other\""), "{rest:?}");
         let moved = broker.drain(&source);
         assert_eq!(sorted_texts(&moved), (0..1000).map(|number| format!("{number:05}")).collect::<Vec<_>>());
         assert!(moved.iter().all(|frame| frame.header("errorReason").is_none()));
