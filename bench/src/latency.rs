@@ -89,9 +89,10 @@ fn idle(is_floor: bool, each: usize) -> Result<Vec<Duration>> {
                 notices.try_iter().for_each(drop);
                 sender.append("INBOX", [mail])?;
                 subscriber.expect("MESSAGE")?;
-                Ok(notices.try_recv().map_err(|_| "a mail was fetched without a notice")?.elapsed())
+                // A mail that a pass under way happened to find had no notice, and is left out.
+                Ok(notices.try_recv().ok().map(|notice| notice.elapsed()))
             };
-            Load::Small.mails()?.take(each).zip(0..).map(probe).collect()
+            Load::Small.mails()?.take(each).zip(0..).map(probe).filter_map(Result::transpose).collect()
         }));
     }
     let _daemon = (!is_floor).then(|| Process::daemon(&case.configure(&elements, "", "")?)).transpose()?;

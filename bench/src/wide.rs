@@ -125,9 +125,10 @@ fn gateway(count: usize) -> Result<Cost> {
     );
     let cost = bridges::mailbridge(&[&"run", &"--once", &Case::new("imap").configure("", "", &element)?])?;
     lab::expect_arrivals(queue.drain()?, count, Load::Small)?;
-    match replies.try_iter().count() {
-        arrived if arrived == 3 * count => Ok(cost),
-        arrived => Err(format!("{arrived} replies to {count} mails").into()),
+    let replies: Vec<_> = replies.try_iter().collect();
+    match replies.last() {
+        Some(last) if replies.len() == 3 * count => Ok(Cost { end: last.at, ..cost }),
+        _ => Err(format!("{} replies to {count} mails", replies.len()).into()),
     }
 }
 
