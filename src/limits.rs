@@ -57,6 +57,8 @@ pub const ADDRESS_BYTES: usize = 512;
 pub const SMTP_PIPELINE_MAILS: usize = 8;
 /// The largest mail that is sent before the relay has accepted its recipients.
 pub const SMTP_CHUNK_BYTES: usize = 64 * KIB;
+/// Mails that the relay may deny in a row. Further ones are taken for our own fault, and deferred.
+pub const DENIED_MAILS: usize = 3;
 /// How long a connection to the relay may lie idle before it is tested.
 pub const SMTP_PROBE_AFTER: Duration = Duration::from_secs(2);
 /// How often IDLE is renewed, which also finds a dead connection.

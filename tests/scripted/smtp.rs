@@ -196,6 +196,37 @@ fn a_policy_refusal_is_kept_even_under_the_policy_delete() {
 }
 
 #[test]
+fn a_relay_that_denies_every_mail_fills_no_error_queue_and_gets_the_rest_once_mended() {
+    let denials = [
+        ("^MAIL", "553 5.7.1 Sender address rejected: not owned by user"),
+        ("^RCPT", "554 5.7.1 Relay access denied"),
+        ("^MESSAGE", "554 5.2.252 SendAsDenied"),
+    ];
+    for ((command, words), scenario) in denials.into_iter().zip(each_relay(&["a", "b", "c", "d", "e"])) {
+        let scenario = scenario.set("error-policy", "delete");
+        scenario.server.always(command, reply(words));
+        let bridge = scenario.run();
+        wait_until("all have been denied", || scenario.left().is_empty());
+        bridge.wait_for_log("denies one mail after another");
+        scenario.server.behave();
+        wait_until("the others are delivered", || scenario.delivered().len() == 2);
+        assert_eq!(scenario.bodies("errors"), ["a", "b", "c"]);
+    }
+}
+
+#[test]
+fn bad_addresses_in_a_row_block_nothing_and_end_in_the_error_queue() {
+    for scenario in each_relay(&[["unknown"; 5], ["denied"; 5], ["good"; 5]].concat()) {
+        scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
+        scenario.server.always("^RCPT.*denied", reply("554 5.7.1 Relay access denied"));
+        let _bridge = scenario.run();
+        scenario.wait_for(&["good"; 5]);
+        wait_until("the others are in the error queue", || scenario.bodies("errors").len() == 10);
+        assert_eq!(scenario.server.heard("^RCPT.*unknown").len(), 5);
+    }
+}
+
+#[test]
 fn a_rejection_notice_cannot_start_a_loop() {
     let filter =
         Element::new("mail-filter").set("name", "all").set("filter-type", "body").set("return-to-sender", true);

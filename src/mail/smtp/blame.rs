@@ -16,7 +16,8 @@ pub enum Subject {
 }
 
 /// Words by which relays refuse this client, whatever it sends. Said of the content, they may mean its author.
-const ABOUT_THE_CLIENT: [&str; 11] = [
+const ABOUT_THE_CLIENT: [&str; 12] = [
+    "requires authentication",
     "authentication required",
     "authentication is required",
     "not authenticated",
@@ -44,6 +45,10 @@ const ABOUT_THE_RATE: [&str; 10] = [
     "submissionquota",
 ];
 
+/// Words by which relays withhold a permission, which the operator may be able to get.
+const ABOUT_PERMISSION: [&str; 10] =
+    ["relay", "sender", "denied", "allowed", "permi", "authori", "authentic", "verified", "blocked", "#5.7."];
+
 pub fn scope(reply: &Reply, subject: Subject) -> Scope {
     // An echoed address must not pass for the relay's own words.
     let words: Vec<&str> = reply.text.split_whitespace().filter(|word| !word.contains('@')).collect();
@@ -61,8 +66,8 @@ pub fn scope(reply: &Reply, subject: Subject) -> Scope {
         552 if mentions(&words, &["too many recipients"]) && subject == Subject::Recipient => Scope::Deferred,
         // The commands were not understood, which says nothing against the mail.
         500 | 502..=504 | 555 => Scope::Protected,
-        _ if subject == Subject::Sender || status.starts_with("5.7.") => Scope::Protected,
-        _ if mentions(&words, &["relay", "sender"]) && !status.starts_with("5.1.1") => Scope::Protected,
+        _ if subject == Subject::Sender || status.starts_with("5.7.") || status == "5.5.4" => Scope::Protected,
+        _ if mentions(&words, &ABOUT_PERMISSION) && !status.starts_with("5.1.1") => Scope::Protected,
         _ => Scope::Message,
     }
 }
@@ -91,6 +96,13 @@ mod tests {
             (Sender, 552, "5.3.4 Message size exceeds fixed limit", Scope::Protected),
             (Content, 550, "5.7.26 The From domain is not authenticated", Scope::Protected),
             (Content, 554, "5.7.0 Reject, id=1 - spam", Scope::Protected),
+            (Content, 554, "5.2.252 SendAsDenied; a@b.test not allowed to send as c@b.test", Scope::Protected),
+            (Content, 554, "5.2.0 STOREDRV.Submission.Exception:SendAsDeniedException", Scope::Protected),
+            (Content, 554, "Message rejected: Email address is not verified.", Scope::Protected),
+            (Recipient, 553, "sorry, that domain isn't in my list of allowed rcpthosts (#5.7.1)", Scope::Protected),
+            (Recipient, 550, "Delivery is not allowed to this address.", Scope::Protected),
+            (Recipient, 501, "5.5.4 Error: Bad NOTIFY parameter syntax", Scope::Protected),
+            (Recipient, 503, "This mail server requires authentication", Scope::Bridge),
             (Recipient, 550, "5.1.1 <a@b.test>: User unknown in relay recipient table", Scope::Message),
             (Recipient, 552, "5.2.2 Mailbox over quota", Scope::Message),
             (Content, 554, "5.6.0 Malformed header", Scope::Message),

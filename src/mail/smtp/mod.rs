@@ -21,11 +21,13 @@ pub struct Smtp {
     connection: Option<Connection>,
     /// Oldest first.
     queue: VecDeque<Transaction>,
+    /// Mails that the relay has denied since it last took one.
+    denied: usize,
 }
 
 impl Smtp {
     pub fn new(options: &SmtpOptions, stop: &Stop) -> Self {
-        Self { options: options.clone(), stop: stop.clone(), connection: None, queue: VecDeque::new() }
+        Self { options: options.clone(), stop: stop.clone(), connection: None, queue: VecDeque::new(), denied: 0 }
     }
 
     /// Connects and logs in, unless connected.
@@ -71,7 +73,7 @@ impl Smtp {
                 self.recover(&failure);
             }
         }
-        let oldest = self.queue.pop_front().ok_or_else(|| Failure::bridge("sending mail", "none was submitted"))?;
+        let mut oldest = self.queue.pop_front().ok_or_else(|| Failure::bridge("sending mail", "none was submitted"))?;
         if let Some(failure) = oldest.bridge_failure() {
             // Mails that are already out must get their verdicts, or they would be sent twice.
             while self.queue.iter().any(Transaction::is_in_relays_hands) {
@@ -82,6 +84,11 @@ impl Smtp {
             if !self.queue.iter().any(Transaction::is_accepted) {
                 return Err(failure.clone());
             }
+        }
+        // "Relay access denied" reads the same for one foreign address as for a client that may send nothing.
+        self.denied = if oldest.is_accepted() { 0 } else { self.denied.saturating_add(oldest.is_denied.into()) };
+        if oldest.is_denied && self.denied > limits::DENIED_MAILS {
+            oldest.defer_denials();
         }
         Ok(oldest.into_verdict())
     }

@@ -17,6 +17,8 @@ pub struct Transaction {
     awaited: VecDeque<Step>,
     /// By recipient.
     failures: Vec<Option<Failure>>,
+    /// Whether the relay has withheld a permission, which it might from any mail.
+    pub is_denied: bool,
     last_reply: String,
 }
 
@@ -37,7 +39,7 @@ impl Transaction {
     pub fn new(mail: Submission) -> Self {
         let failures = vec![None; mail.recipients.len()];
         let (unsent, awaited) = Default::default();
-        Self { mail, is_planned: false, unsent, awaited, failures, last_reply: String::new() }
+        Self { mail, is_planned: false, unsent, awaited, failures, is_denied: false, last_reply: String::new() }
     }
 
     /// Forgets all that was said on a connection that is gone.
@@ -122,6 +124,8 @@ impl Transaction {
         };
         let mut failure = wire.failure(format_args!("{command} was refused: {reply}"));
         failure.scope = blame::scope(reply, subject);
+        // A 552 is about this mail's size. With no recipient left, a refusal only follows from those before.
+        self.is_denied |= failure.scope == Scope::Protected && reply.code != 552 && self.has_recipients();
         if reply.code == 530 || reply.text.contains("Client host rejected") {
             failure = failure.remedy("the relay wants a login or TLS: set smtp-authentication-enabled, smtp-username and smtp-password, or tls");
         }
@@ -134,6 +138,17 @@ impl Transaction {
         self.refuse(None, failure);
         self.awaited.clear();
         self.is_planned = true;
+    }
+
+    /// Has the denied recipients tried again later, when the relay may have been mended.
+    pub fn defer_denials(&mut self) {
+        for failure in self.failures.iter_mut().flatten().filter(|failure| failure.scope == Scope::Protected) {
+            failure.scope = Scope::Deferred;
+            failure.remedy = Some(
+                "the relay denies one mail after another: check the login, the sender, and that it relays for us"
+                    .into(),
+            );
+        }
     }
 
     pub fn into_verdict(self) -> Verdict {
