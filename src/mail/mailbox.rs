@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::failure::{Failure, Result};
+use super::wire::Wire;
+use crate::failure::{Failure, Result, Scope};
+use crate::mime::Headers;
 
 /// A remote mailbox. A pass is `list`, any mix of `request`, `next` and `settle`, then `finish`.
 ///
@@ -75,6 +77,25 @@ pub enum Content {
     Gone,
     /// The server will not give out this one mail.
     Refused(Failure),
+}
+
+impl Content {
+    /// Exchange answers with a notice for a mail that it cannot convert. Delivering that would delete the mail unread.
+    pub(super) fn unless_stand_in(mail: Vec<u8>, wire: &Wire) -> Self {
+        let start = &mail[..mail.len().min(1024)];
+        let is_stand_in = memchr::memmem::find(start, b"Subject: Retrieval using the ").is_some() && {
+            let says = |name, words| Headers::parse(start).get(name).is_some_and(|value| value.contains(words));
+            says("from", "Microsoft") && says("subject", "protocol failed for the following message")
+        };
+        if !is_stand_in {
+            return Self::Whole(mail);
+        }
+        Self::refused(wire.failure("Exchange gave a notice in place of the mail").remedy("open it in Outlook"))
+    }
+
+    pub(super) fn refused(failure: Failure) -> Self {
+        Self::Refused(Failure { scope: Scope::Deferred, ..failure })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -197,7 +197,7 @@ fn shortened(text: &str, chars: usize) -> &str {
 
 /// The pause that a throttling server names, as in "Suggested Backoff Time: 90000 milliseconds", or else a minute.
 fn throttling_wait(words: &str) -> Option<Duration> {
-    if !mentions(words, &["throttl", "backoff", "bandwidth limit"]) {
+    if !mentions(words, &["throttl", "backoff time", "bandwidth limit"]) {
         return None;
     }
     let words: Vec<&str> = words.split([' ', ':']).collect();
@@ -220,6 +220,7 @@ mod tests {
         assert_eq!(wait("NO Throttled, try again in 2 minutes."), Some(120_000));
         assert_eq!(wait("BYE Account exceeded command or bandwidth limits"), Some(60_000));
         assert_eq!(wait("NO throttled for 99999999999999999 minutes"), Some(3_600_000));
+        assert_eq!(wait("NO Mailbox doesn't exist: Backoffice"), None);
         assert_eq!(wait("NO Server error, try again in 5 seconds"), None);
     }
 }

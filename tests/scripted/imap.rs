@@ -28,6 +28,13 @@ fn a_failed_search_is_not_an_empty_mailbox() {
 }
 
 #[test]
+fn a_search_result_in_another_form_is_not_an_empty_mailbox() {
+    let scenario = Scenario::imap(&["one"]);
+    scenario.server.always("SEARCH", reply("* ESEARCH (TAG \"{tag}\") UID ALL 1\r\n{tag} OK done"));
+    assert_mentions(&scenario.run_once().exits(1).log, &["IMAP4rev1"]);
+}
+
+#[test]
 fn a_stated_size_is_only_a_hint() {
     let body = "a line of text\r\n".repeat(40) + "end";
     for scenario in [Scenario::imap(&[]), Scenario::pop3(&[])] {
@@ -238,5 +245,27 @@ fn the_empty_body_of_a_vanished_mail_is_no_mail() {
             .always("FETCH", reply(format!("* 1 FETCH (UID 1 RFC822.SIZE 0 BODY[] {body})\r\n{{tag}} OK done")));
         scenario.run_once();
         scenario.assert_outcome(&[], &["one"]);
+    }
+}
+
+#[test]
+fn a_listed_mail_that_never_comes_is_reported() {
+    let scenario = Scenario::imap(&["stuck", "two"]).set("error-policy", "delete");
+    scenario.server.always(r"FETCH 1\b", reply("{tag} OK FETCH completed."));
+    assert_mentions(&scenario.run_once().log, &["deferred mail number=1", "no content"]);
+    scenario.assert_outcome(&["two"], &["stuck"]);
+}
+
+#[test]
+fn a_mail_for_which_exchange_gives_a_notice_is_not_deleted() {
+    for (scenario, protocol) in [(Scenario::imap(&[]), "IMAP4"), (Scenario::pop3(&[]), "POP3")] {
+        let scenario = scenario.set("error-policy", "delete");
+        let subject =
+            format!("Subject: Retrieval using the {protocol} protocol failed for the following\r\n message: 1");
+        for (from, body) in [("Microsoft Exchange Server 2010", "notice"), ("ann@example.test", "question")] {
+            scenario.server.state().put(format!("From: {from}\r\n{subject}\r\n\r\n{body}\r\n"));
+        }
+        assert_mentions(&scenario.run_once().log, &["in place of the mail"]);
+        scenario.assert_outcome(&["question"], &["notice"]);
     }
 }

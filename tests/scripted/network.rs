@@ -135,3 +135,15 @@ fn a_proxy_that_refuses_is_not_bypassed() {
     assert_mentions(&scenario.run_once().exits(1).log, &["through the proxy", "407"]);
     assert_eq!((proxy.heard("Proxy-Authorization: Basic YW5uOnB3").len(), scenario.server.connections()), (1, 0));
 }
+
+#[test]
+fn a_socks_proxy_gets_its_login_and_may_refuse_it() {
+    let proxy = Server::start((), proxy::socks5);
+    proxy.once("^LOGIN", hang_up("\x01\x01"));
+    let scenario = Scenario::imap(&["one"]).property("socks.host", "127.0.0.1").property("socks.port", proxy.port);
+    let scenario = scenario.property("proxy.user", "ann").property("proxy.password", "pw");
+    assert_mentions(&scenario.run_once().exits(1).log, &["the proxy refused the login"]);
+    scenario.run_once().success();
+    scenario.assert_outcome(&["one"], &[]);
+    assert_eq!(proxy.heard("^LOGIN"), ["LOGIN ann pw"; 2]);
+}

@@ -7,7 +7,7 @@ use super::codec::{Decoder, Outcome, Response, Status};
 use super::syntax;
 use crate::failure::{Failure, Result};
 use crate::limits;
-use crate::mail::codec::Capabilities;
+use crate::mail::codec::{Capabilities, mentions};
 use crate::mail::sasl::{self, Dialogue};
 use crate::mail::wire::Wire;
 use crate::mail::{Access, MailboxOptions, Mechanism};
@@ -72,6 +72,9 @@ impl Connection {
             match self.read()? {
                 Response::Search(uids) if size_of_val(&found[..]) < limits::LISTING_BYTES => found.extend(uids),
                 Response::Search(_) => return Err(self.wire.failure("the server's search results do not end")),
+                Response::Other(line) if mentions(&line, &["* esearch"]) => {
+                    return Err(self.wire.failure("the server speaks only IMAP4rev2").remedy("enable IMAP4rev1 there"));
+                }
                 Response::Done(done, outcome) if done == tag => break self.check(outcome)?,
                 _ => {}
             }

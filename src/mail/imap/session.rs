@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use super::codec::{Fetch, Outcome, Response, Status};
 use super::connection::Connection;
 use super::syntax;
-use crate::failure::{Failure, Result, Scope};
+use crate::failure::{Failure, Result};
 use crate::limits;
 use crate::mail::{Content, Disposal, Fetched, Listed, Listing, MailId};
 
@@ -54,7 +54,6 @@ struct Wanted {
     tag: u32,
     attempt: Attempt,
     limit: usize,
-    came_empty: bool,
 }
 
 impl Session {
@@ -174,7 +173,7 @@ impl Session {
         let batches = uids.chunk_by(|uid, next| attempt != Attempt::Alone && uid < next);
         for (set, uids) in batches.flat_map(syntax::uid_sets) {
             let tag = self.push(format!("UID FETCH {set} {items}"), uids.clone(), Purpose::Fetch(attempt, limit));
-            self.wanted.extend(uids.into_iter().map(|uid| (uid, Wanted { tag, attempt, limit, came_empty: false })));
+            self.wanted.extend(uids.into_iter().map(|uid| (uid, Wanted { tag, attempt, limit })));
         }
     }
 
@@ -233,12 +232,8 @@ impl Session {
     }
 
     fn accept(&mut self, fetch: Fetch) -> Option<Fetched> {
-        let (number, body) = (fetch.uid?, fetch.body?);
-        let wanted = self.wanted.get_mut(&number)?;
-        if body.is_empty() {
-            wanted.came_empty = true;
-            return None;
-        }
+        let (number, body) = (fetch.uid?, fetch.body.filter(|body| !body.is_empty())?);
+        let wanted = self.wanted.get(&number)?;
         if body.len() > wanted.limit {
             return Some(Fetched { number, content: Content::TooLarge(body) });
         }
@@ -249,7 +244,7 @@ impl Session {
                 return None;
             }
         }
-        Some(Fetched { number, content: Content::Whole(body) })
+        Some(Fetched { number, content: Content::unless_stand_in(body, &self.connection.wire) })
     }
 
     fn complete(&mut self, command: Command, outcome: &Outcome) -> Result<Option<Fetched>> {
@@ -279,15 +274,13 @@ impl Session {
     }
 
     fn give_up(&self, number: u32, outcome: &Outcome, refusal: Option<Failure>) -> Result<Fetched> {
-        let came_empty = self.wanted.get(&number).is_some_and(|wanted| wanted.came_empty);
-        let failure = match refusal {
-            _ if outcome.code("EXPUNGEISSUED").is_some() => None,
+        let content = match refusal {
+            _ if outcome.code("EXPUNGEISSUED").is_some() => Content::Gone,
             Some(refusal) if outcome.status == Status::Bad => return Err(refusal),
-            None if came_empty => Some(self.connection.wire.failure("the server gave no content for the mail")),
-            refusal => refusal,
+            Some(refusal) => Content::refused(refusal),
+            // Exchange says OK and nothing else of a mail that it cannot convert, and goes on listing it.
+            None => Content::refused(self.connection.wire.failure("the mail has no content, or has just been removed")),
         };
-        let content =
-            failure.map_or(Content::Gone, |failure| Content::Refused(Failure { scope: Scope::Deferred, ..failure }));
         Ok(Fetched { number, content })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashSet, VecDeque};
 
 use super::codec::{Expect, Reply, Status};
 use super::connection::{Connection, Entry};
-use crate::failure::{Failure, Result, Scope};
+use crate::failure::{Failure, Result};
 use crate::limits;
 use crate::mail::codec::mentions;
 use crate::mail::{Content, Disposal, Fetched, MailId, MailboxOptions};
@@ -181,13 +181,13 @@ impl Session {
         let content = if reply.body.len() > limit {
             Content::TooLarge(reply.body)
         } else if !reply.body.is_empty() {
-            Content::Whole(reply.body)
+            Content::unless_stand_in(reply.body, &self.connection.wire)
         } else {
             let failure = self.connection.wire.failure(format_args!("no content for mail {number}: {reply}"));
             if failure.wait.is_some() || mentions(&reply.line, &["[auth", "[in-use"]) {
                 return Err(failure);
             }
-            Content::Refused(Failure { scope: Scope::Deferred, ..failure })
+            Content::refused(failure)
         };
         Ok(Fetched { number, content })
     }
