@@ -60,8 +60,7 @@ impl Address {
     /// Whether the address is safe in a header and in an SMTP command. A local user needs no domain.
     pub fn is_valid(&self) -> bool {
         let is_atom = |text: &str, extra: &str| {
-            !text.is_empty()
-                && text.chars().all(|c| extra.contains(c) || !(c.is_whitespace() || c == '"' || SPECIALS.contains(c)))
+            !text.is_empty() && text.chars().all(|c| !(c.is_whitespace() || is_special(c)) || extra.contains(c))
         };
         let (local, domain) = self.address.rsplit_once('@').unwrap_or((&self.address, "localhost"));
         let quoted = local.strip_prefix('"').and_then(|local| local.strip_suffix('"'));
@@ -85,9 +84,10 @@ impl Address {
 impl fmt::Display for Address {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.name {
-            None if self.is_valid() => out.write_str(&self.address),
+            // In a list, a bare local user would be read as the start of the next name.
+            None if self.domain().is_some() && self.is_valid() => out.write_str(&self.address),
             None => write!(out, "<{}>", self.address),
-            Some(name) if name.contains(|c| c == '"' || SPECIALS.contains(c)) || name.contains("  ") => {
+            Some(name) if name.contains(is_special) || name.contains("  ") => {
                 write!(out, "{} <{}>", quote(name), self.address)
             }
             Some(name) => write!(out, "{name} <{}>", self.address),
@@ -99,7 +99,9 @@ pub(super) fn quote(text: &str) -> String {
     format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-const SPECIALS: &str = "()<>[]:;@\\,.";
+fn is_special(character: char) -> bool {
+    matches!(character, '(' | ')' | '<' | '>' | '[' | ']' | ':' | ';' | '@' | '\\' | ',' | '.' | '"')
+}
 
 /// What stands between two commas.
 #[derive(Default)]
@@ -162,9 +164,10 @@ fn entries(mut rest: &str) -> Vec<Entry> {
                 }
             }
             _ => {
-                entry.has_at_sign |= first == '@';
-                entry.written.push(first);
-                entry.phrase.push(first);
+                length += rest[length..].find([',', ';', ':', '<', '"', '(']).unwrap_or(rest.len() - length);
+                entry.has_at_sign |= rest[..length].contains('@');
+                entry.written += &rest[..length];
+                entry.phrase += &rest[..length];
             }
         }
         rest = &rest[length..];

@@ -128,7 +128,8 @@ fn one_odd_address_spoils_no_other() {
     for (value, list) in [
         ("root (Cron Daemon)", "Cron Daemon <root>"),
         ("MAILER-DAEMON <>", "MAILER-DAEMON <>"),
-        ("Doe, John <j@x.org>, root", "\"Doe, John\" <j@x.org>, root"),
+        ("Doe, John <j@x.org>, root", "\"Doe, John\" <j@x.org>, <root>"),
+        ("root, ann@x.org (Ann)", "<root>, Ann <ann@x.org>"),
         ("\"a b\"@x.org; c@x.org d@x.org", "\"a b\"@x.org, c@x.org, d@x.org"),
         ("team: a@x.org, B <@relay:b@x.org>;, c@[IPv6:::1]", "a@x.org, B <b@x.org>, c@[IPv6:::1]"),
         ("undisclosed-recipients:;", ""),

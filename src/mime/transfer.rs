@@ -131,7 +131,7 @@ pub fn encode_quoted_printable(text: &[u8], out: &mut Vec<u8>) {
         let mut rest = without_line_end(line);
         let mut room = LINE - 1;
         while let [byte, after @ ..] = rest {
-            let literal = rest.iter().take(room).take_while(|&&byte| is_printable(byte) & (byte != b'=')).count();
+            let literal = literal_start(&rest[..room.min(rest.len())]);
             // Relays may strip white space from the end of a line.
             let literal = literal - usize::from(literal == rest.len() && rest[literal - 1].is_ascii_whitespace());
             if literal > 0 {
@@ -151,7 +151,9 @@ pub fn encode_quoted_printable(text: &[u8], out: &mut Vec<u8>) {
 
 /// Whether any relay passes these lines on as they are.
 pub fn is_7bit(text: &[u8]) -> bool {
-    lines(text).map(without_line_end).all(|line| line.len() <= LONGEST_LINE && all(line, is_printable))
+    all(text, |byte| is_printable(byte) | (byte == b'\r') | (byte == b'\n'))
+        && memchr::memchr_iter(b'\r', text).all(|at| text.get(at + 1) == Some(&b'\n'))
+        && lines(text).all(|line| without_line_end(line).len() <= LONGEST_LINE)
 }
 
 /// Writes every line end, and every lone CR, as CRLF.
@@ -178,6 +180,13 @@ pub fn decode_uuencode(encoded: &[u8]) -> Option<Vec<u8>> {
         }));
     }
     Some(decoded)
+}
+
+/// How many bytes at the start quoted-printable leaves as they are.
+fn literal_start(text: &[u8]) -> usize {
+    let is_literal = |byte| is_printable(byte) & (byte != b'=');
+    let blocks = text.chunks_exact(16).take_while(|block| all(block, is_literal)).count() * 16;
+    blocks + text[blocks..].iter().take_while(|&&byte| is_literal(byte)).count()
 }
 
 fn break_into_lines(digits: &[u8], out: &mut Vec<u8>) {
