@@ -52,8 +52,6 @@ enum Step {
     Wait(Duration),
 }
 
-/// Under `--once`, a source that is silent this long is empty. STOMP has no way to ask.
-const DRAINED_AFTER: Duration = Duration::from_millis(700);
 const RELAY_IDLE_TIME: Duration = Duration::from_secs(30);
 /// A message over which the relay's connection has failed this often lets the others go first.
 const SUSPECT: u32 = 5;
@@ -76,7 +74,9 @@ impl<'a> Consumer<'a> {
                 Ok(_) if self.source.unconfirmed() >= limits::UNCONFIRMED_MAILS => self.source.await_receipt()?,
                 Ok(_) if self.seat.stop.is_requested() => return Ok(Ending::Finished),
                 Ok(_) if self.ready.is_empty() && self.source.is_outgrown() => return Ok(Ending::Outgrown),
-                Ok(_) if self.ready.is_empty() && self.seat.once && self.last_busy.elapsed() >= DRAINED_AFTER => {
+                Ok(_)
+                    if self.ready.is_empty() && self.seat.once && self.last_busy.elapsed() >= limits::DRAINED_AFTER =>
+                {
                     return Ok(Ending::Finished);
                 }
                 Ok(Step::Wait(pause)) => self.idle(pause),
@@ -241,7 +241,7 @@ impl<'a> Consumer<'a> {
             (false, false) => State::Capped,
         };
         self.seat.show(state, Some(pause).filter(|&pause| pause != Duration::MAX));
-        let next_chore = if self.seat.once { DRAINED_AFTER } else { RELAY_IDLE_TIME }.checked_sub(quiet);
+        let next_chore = if self.seat.once { limits::DRAINED_AFTER } else { RELAY_IDLE_TIME }.checked_sub(quiet);
         self.seat.stop.wait(None, pause.min(next_chore.unwrap_or(Duration::MAX)));
         if traffic != self.source.traffic() {
             self.last_busy = Instant::now();
