@@ -1,6 +1,6 @@
 //! `requeue`: from an error queue back to the bridge that failed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use lexopt::prelude::*;
 use super::reader::{self, Reader, WINDOW};
 use super::{Exit, Outcome, Parser, load, need_file, remark, report, unexpected};
 use crate::bridge::names::OutboundNames;
-use crate::bridge::records::{self, ERROR_BRIDGE, ERROR_TIME};
+use crate::bridge::records::{self, ERROR_BRIDGE, ERROR_SOURCE, ERROR_TIME};
 use crate::broker::{Batch, Destination, Message, Subscription};
 use crate::config::{Bridge, Config, Role};
 use crate::failure::Result;
@@ -19,19 +19,23 @@ use crate::{id, limits};
 
 /// The way back for one bridge's entries.
 struct Route {
+    /// As in `errorBridge`.
+    bridge: String,
+    full_name: String,
+    /// The only `errorSource` that goes this way, where a gateway's dead updates could be mistaken for it.
+    source: Option<String>,
     error_queue: Destination,
     back: Destination,
     moved: usize,
 }
 
 struct Run {
-    /// By the bridge's name.
-    routes: BTreeMap<String, Route>,
+    routes: Vec<Route>,
     /// How many more entries may be moved.
     allowance: usize,
     began: Timestamp,
     stamp: String,
-    /// The other bridges whose entries were met.
+    /// What to say of the entries that were left.
     others: BTreeSet<String>,
 }
 
@@ -49,7 +53,7 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
     }
     let config = load(&need_file(words.pop().map(Into::into))?, registry)?;
     let routes = routes(&config, words.pop().map(|name| name.string()).transpose()?)?;
-    let mut queues: Vec<Destination> = routes.values().map(|route| route.error_queue.clone()).collect();
+    let mut queues: Vec<Destination> = routes.iter().map(|route| route.error_queue.clone()).collect();
     queues.sort_by(|one, other| one.name().cmp(other.name()));
     queues.dedup();
 
@@ -62,34 +66,44 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
         })
     };
     let outcomes: Vec<Outcome> = queues.iter().take_while(|_| !stop.is_requested()).map(empty).collect();
-    for (name, Route { error_queue, back, moved }) in &run.routes {
-        report(format!("outbound/{name}: {moved} moved from {error_queue} to {back}"))?;
+    for Route { full_name, error_queue, back, moved, .. } in &run.routes {
+        report(format!("{full_name}: {moved} moved from {error_queue} to {back}"))?;
     }
-    if !run.others.is_empty() {
-        remark(format!("entries stay whose {ERROR_BRIDGE} is one of {:?}", run.others));
-    }
+    run.others.into_iter().for_each(remark);
     if stop.is_requested() {
         return Err(Exit::Failed("interrupted; the rest stays where it is".to_owned()));
     }
     outcomes.into_iter().collect()
 }
 
-fn routes(config: &Config, name: Option<String>) -> Outcome<BTreeMap<String, Route>> {
+fn routes(config: &Config, name: Option<String>) -> Outcome<Vec<Route>> {
     let find = |name: String| config.find(&format!("outbound/{name}")).or_else(|_| config.find(&name));
     let named = name.map(find).transpose().map_err(Exit::Wrong)?;
     let route = |bridge: &Bridge| {
-        let Role::Outbound(settings) = &bridge.role else { return None };
-        let back = match settings.source {
-            Destination::Queue(_) => settings.source.clone(),
-            // The topic's other subscribers have had the message.
-            Destination::Topic(_) => OutboundNames::new(&bridge.name, settings, &config.broker).retry_queue,
+        let (settings, source) = match &bridge.role {
+            Role::Outbound(settings) => (&**settings, settings.source.clone()),
+            #[cfg(feature = "gateway")]
+            Role::Gateway(gateway) => (&gateway.outbox, crate::gateway::outbox_queue(gateway, &config.broker)),
+            _ => return None,
         };
-        Some((bridge.name.clone(), Route { error_queue: settings.error_queue.clone(), back, moved: 0 }))
+        let is_gateway = |other: &Bridge| other.name == bridge.name && matches!(other.role, Role::Gateway(_));
+        Some(Route {
+            bridge: bridge.name.clone(),
+            full_name: bridge.full_name(),
+            source: config.bridges.iter().any(is_gateway).then(|| source.name().to_owned()),
+            error_queue: settings.error_queue.clone(),
+            back: match source {
+                Destination::Queue(_) => source,
+                // The topic's other subscribers have had the message.
+                Destination::Topic(_) => OutboundNames::new(&bridge.name, settings, &config.broker).retry_queue,
+            },
+            moved: 0,
+        })
     };
     let chosen = config.bridges.iter().filter(|&bridge| named.is_none_or(|named| named == bridge));
-    let routes: BTreeMap<_, _> = chosen.filter_map(route).collect();
+    let routes: Vec<_> = chosen.filter_map(route).collect();
     if routes.is_empty() {
-        return Err(Exit::Wrong("only an outbound bridge has an error queue; `reload` retries flagged mails".into()));
+        return Err(Exit::Wrong("an inbound bridge has no error queue; `reload` retries flagged mails".into()));
     }
     Ok(routes)
 }
@@ -119,30 +133,37 @@ impl Run {
                 continue;
             }
             last_old = Instant::now();
-            let bridge = message.property(ERROR_BRIDGE).unwrap_or_default().to_owned();
-            let Some(route) = self.routes.get(&bridge).filter(|route| route.error_queue == *queue) else {
-                self.others.insert(bridge);
+            let Ok(route) = self.route(&message, queue).map_err(|reason| self.others.insert(reason)) else {
                 reader.leave()?;
                 continue;
             };
             let mut copy = records::requeued(message);
             copy.set_property(STAMP, &self.stamp);
-            batch.send(&route.back, copy);
+            batch.send(&self.routes[route].back, copy);
             batch.acknowledge(ack);
-            bridges.push(bridge);
+            bridges.push(route);
             self.allowance -= 1;
         }
         self.commit(reader, batch, bridges)
     }
 
     /// A batch acknowledges its entries only once the broker has their copies.
-    fn commit(&mut self, reader: &mut Reader<'_>, batch: Batch, bridges: Vec<String>) -> Result<()> {
+    fn commit(&mut self, reader: &mut Reader<'_>, batch: Batch, bridges: Vec<usize>) -> Result<()> {
         let ticket = reader.connection.submit(batch);
         reader.connection.confirm(ticket)?;
-        for bridge in bridges {
-            self.routes.entry(bridge).and_modify(|route| route.moved += 1);
-        }
+        bridges.into_iter().for_each(|route| self.routes[route].moved += 1);
         Ok(())
+    }
+
+    /// The index of an entry's route, or why it stays.
+    fn route(&self, entry: &Message, queue: &Destination) -> std::result::Result<usize, String> {
+        let [bridge, source] = [ERROR_BRIDGE, ERROR_SOURCE].map(|name| entry.property(name).unwrap_or_default());
+        let is_its = |route: &Route| route.bridge == bridge && route.error_queue == *queue;
+        let takes = |route: &Route| is_its(route) && route.source.as_ref().is_none_or(|only| only == source);
+        self.routes.iter().position(takes).ok_or_else(|| match self.routes.iter().any(is_its) {
+            true => format!("the dead updates of gateway/{bridge} stay: no way leads back to their one subscriber"),
+            false => format!("entries stay whose {ERROR_BRIDGE} is {bridge:?}"),
+        })
     }
 
     fn is_new(&self, entry: &Message) -> bool {

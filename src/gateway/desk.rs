@@ -9,12 +9,13 @@ use crossbeam_channel::Sender;
 
 use super::engine::Engine;
 use super::outbox::Outbox;
+use super::refusals::Refusals;
 use super::wire::Received;
 use super::{OUTBOX, own_name};
 use crate::bridge::intake::{Handled, Handler, Link};
 use crate::bridge::names::IntakeNames;
 use crate::bridge::{Seat, policy, records};
-use crate::broker::{Ack, Destination, Subscription, SubscriptionId};
+use crate::broker::{Ack, Destination, Subscription, SubscriptionId, Unreadable, WHOLE_QUEUE};
 use crate::config::gateway::Gateway;
 use crate::failure::{Failure, Result, Scope};
 use crate::id::now_millis;
@@ -31,6 +32,11 @@ pub struct Desk<'a> {
     attached: HashMap<u128, SubscriptionId>,
     /// The source over which the last connection ended.
     suspect: Option<Destination>,
+    refusals: Refusals,
+    /// By feed: the unreadable messages that this connection holds. Each takes a place in the feed's window.
+    unreadable: HashMap<u128, usize>,
+    /// The windows that had to be widened for them.
+    windows: HashMap<u128, usize>,
     next_tick: Instant,
 }
 
@@ -58,6 +64,9 @@ impl<'a> Desk<'a> {
             outbox: Outbox::new(&settings.service),
             attached: HashMap::new(),
             suspect: None,
+            refusals: Refusals::default(),
+            unreadable: HashMap::new(),
+            windows: HashMap::new(),
             next_tick: Instant::now(),
         }
     }
@@ -76,7 +85,7 @@ impl<'a> Desk<'a> {
         }
         for (source, message, reason) in effects.dead {
             let queue = self.settings.outbox.error_queue.clone();
-            log::warn!("a message of {source} moved to {queue}: {reason}");
+            log::warn!("a message of {source} goes to {queue}: {reason}");
             self.seat.usage.figures().failed += 1;
             sends.push((queue, records::error(message, &self.settings.service.name, source.name(), &reason)));
         }
@@ -90,13 +99,40 @@ impl<'a> Desk<'a> {
         sends.into_iter().for_each(|(destination, message)| batch.send(&destination, message));
         acks.into_iter().for_each(|ack| batch.acknowledge(ack));
         let ticket = link.submit(batch, &records);
-        link.connection.confirm(ticket)
+        link.connection.confirm(ticket).inspect_err(|_| self.refusals.note(now_millis()))
+    }
+
+    /// Commits the work of one session, which has at most one message, of this size.
+    fn commit_alone(&mut self, link: &mut Link, session: &str, acks: Vec<Ack>, size: usize) -> Result<()> {
+        self.commit(link, acks).inspect_err(|failure| {
+            self.refusals.charge(session, size, now_millis());
+            if self.refusals.rests(session, now_millis()) {
+                log::warn!("the updates of session {session} wait for {:?}: {failure}", limits::GATEWAY_GUARD_PERIOD);
+            }
+        })
+    }
+
+    fn tick(&mut self, link: &mut Link) -> Result<()> {
+        let now = now_millis();
+        for session in self.engine.sessions() {
+            if !self.refusals.rests(&session, now) {
+                self.engine.tick(&session, now);
+            }
+            if self.refusals.is_careful(now) {
+                self.commit_alone(link, &session, Vec::new(), 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn window(&self, feed: u128) -> usize {
+        self.windows.get(&feed).copied().unwrap_or(WINDOW)
     }
 
     fn subscription(&self, feed: u128, source: &Destination) -> Subscription {
         let name = || format!("{}.{feed:032x}", own_name(self.names, "feed"));
         let durable_name = matches!(source, Destination::Topic(_)).then(name);
-        Subscription { durable_name, ..Subscription::new(source.clone(), WINDOW) }
+        Subscription { durable_name, ..Subscription::new(source.clone(), self.window(feed)) }
     }
 
     /// A refusal ends the connection. A source that does so twice running is left alone for a while.
@@ -123,44 +159,73 @@ impl<'a> Desk<'a> {
             if let Some(id) = self.attached.remove(&feed) {
                 link.connection.unsubscribe(&subscription, id)?;
             }
+            self.unreadable.remove(&feed);
+            self.windows.remove(&feed);
             self.engine.feed_removed(feed);
         }
         self.commit(link, Vec::new())
     }
 
-    /// Gives the engine the messages that have come and for which there is room.
-    fn take_deliveries(&mut self, link: &mut Link) -> Result<Vec<Ack>> {
-        let (mut acks, mut bytes) = (Vec::new(), 0);
-        for (feed, source) in self.engine.feeds() {
+    /// Gives the engine the messages that have come and for which there is room. Tells whether there were any.
+    fn deliver(&mut self, link: &mut Link) -> Result<bool> {
+        let (mut acks, mut bytes, mut is_busy, now) = (Vec::new(), 0, false, now_millis());
+        for (feed, source, session) in self.engine.feeds() {
             // A broker may count or time what we hold, so a full session is not even subscribed for.
-            if self.engine.has_room(feed) {
-                self.attach(link, feed, &source)?;
+            if !self.engine.has_room(&session) || self.refusals.rests(&session, now) {
+                continue;
             }
+            self.attach(link, feed, &source)?;
             let Some(&id) = self.attached.get(&feed) else { continue };
-            // Each feed gets one message in, so that a busy one cannot starve the others.
-            while self.engine.has_room(feed)
+            while self.engine.has_room(&session)
                 && let Some(delivery) = link.connection.receive(id)
             {
-                match delivery.message {
-                    Ok(message) => {
-                        bytes += message.body.as_bytes().len();
-                        self.engine.deliver(feed, message, now_millis());
-                        acks.push(delivery.ack);
-                    }
-                    Err(cause) => log::warn!("a message of {source} stays with the broker, unsent: {cause}"),
+                is_busy = true;
+                let Ok(message) = delivery.message.map_err(|cause| self.leave(feed, &source, cause)) else { continue };
+                let size = message.body.as_bytes().len();
+                if size > limits::GATEWAY_PAYLOAD_BYTES || self.refusals.is_too_large(&session, size) {
+                    self.engine.give_up(&session, &source, message, "it is too large for the gateway or its broker");
+                } else {
+                    self.engine.deliver(&session, feed, message, now);
                 }
+                acks.push(delivery.ack);
+                bytes += size;
+                if self.refusals.is_careful(now) {
+                    self.commit_alone(link, &session, std::mem::take(&mut acks), size)?;
+                    self.refusals.acquit(&session);
+                }
+                // Each feed gets one message in, so that a busy one cannot starve the others.
                 if bytes >= limits::BATCH_BYTES {
                     break;
                 }
             }
         }
-        Ok(acks)
+        self.commit(link, acks).map(|()| is_busy)
+    }
+
+    fn leave(&mut self, feed: u128, source: &Destination, cause: Unreadable) {
+        log::warn!("a message of {source} stays with the broker, unsent: {cause}");
+        // Where the window counts bytes, such a large one fills any.
+        *self.unreadable.entry(feed).or_default() += if cause == Unreadable::TooLarge { WHOLE_QUEUE } else { 1 };
+    }
+
+    /// Only a new connection can subscribe on other terms without ending a durable subscription.
+    fn widen_windows(&mut self) -> Result<()> {
+        let is_crowded = |feed: u128, count: usize| 2 * count >= self.window(feed) && self.window(feed) < WHOLE_QUEUE;
+        let Some((&feed, &count)) = self.unreadable.iter().find(|&(&feed, &count)| is_crowded(feed, count)) else {
+            return Ok(());
+        };
+        self.windows.insert(feed, 8 * count);
+        let failure =
+            Failure::bridge("delivering updates", "unreadable messages are in the way; reconnecting to pass them");
+        Err(Failure { wait: Some(Duration::ZERO), ..failure })
     }
 }
 
 impl Handler for Desk<'_> {
     fn connected(&mut self, _link: &mut Link, lines: Vec<String>) -> Result<()> {
         self.attached.clear();
+        self.unreadable.clear();
+        self.next_tick = Instant::now();
         self.engine.reset();
         for line in lines {
             let records = line.strip_prefix(RECORD).and_then(|text| BASE64_STANDARD.decode(text).ok());
@@ -194,7 +259,7 @@ impl Handler for Desk<'_> {
     fn tend(&mut self, link: &mut Link) -> Result<Duration> {
         let mut busy_since = Instant::now();
         if self.next_tick <= busy_since {
-            self.engine.tick(now_millis());
+            self.tick(link)?;
             self.next_tick = busy_since + TICK;
         }
         self.commit(link, Vec::new())?;
@@ -202,9 +267,9 @@ impl Handler for Desk<'_> {
         while !self.seat.stop.is_requested() && (self.seat.once || busy_since.elapsed() < TURN) {
             link.poll()?;
             let attached = self.attached.len();
-            let acks = self.take_deliveries(link)?;
-            if !acks.is_empty() || attached != self.attached.len() {
-                self.commit(link, acks)?;
+            let is_busy = self.deliver(link)?;
+            self.widen_windows()?;
+            if is_busy || attached != self.attached.len() {
                 busy_since = if self.seat.once { Instant::now() } else { busy_since };
             } else if self.seat.once && attached > 0 && busy_since.elapsed() < TICK {
                 // STOMP has no way to ask whether more is coming.

@@ -7,6 +7,7 @@ pub mod client;
 mod desk;
 mod engine;
 mod outbox;
+mod refusals;
 pub mod wire;
 
 use std::time::Duration;
@@ -23,7 +24,7 @@ use outbox::Outbox;
 const OUTBOX: &str = "outbox";
 
 pub fn workers(settings: &Gateway, broker: &BrokerOptions) -> Vec<Worker> {
-    let source = Destination::Queue(own_name(&names(settings, broker), OUTBOX));
+    let source = outbox_queue(settings, broker);
     let outbound = Outbound { source, transformer: Transformer::Registered(OUTBOX.into()), ..settings.outbox.clone() };
     let service = settings.service.clone();
     let registry = Registry::default().outbound(OUTBOX, move || Outbox::new(&service));
@@ -48,6 +49,10 @@ pub fn workers(settings: &Gateway, broker: &BrokerOptions) -> Vec<Worker> {
 
 pub fn names(settings: &Gateway, broker: &BrokerOptions) -> IntakeNames {
     IntakeNames::new(&settings.intake, &Destination::Queue(format!("{PREFIX}gateway")), broker)
+}
+
+pub fn outbox_queue(settings: &Gateway, broker: &BrokerOptions) -> Destination {
+    Destination::Queue(own_name(&names(settings, broker), OUTBOX))
 }
 
 /// A name in the broker that goes with the gateway's ledger.

@@ -253,6 +253,67 @@ fn what_the_broker_refuses_holds_up_nothing_else() {
 }
 
 #[test]
+fn a_refused_error_queue_holds_up_only_the_session_that_needs_it() {
+    let office = Office::new(Broker::RabbitMq).set("update-response-timeout", 300).on_imap();
+    let (errors, mut owner) = (format!("/queue/{}", office.errors), office.broker.connect());
+    owner.request("SUBSCRIBE", &[("id", "1"), ("destination", &errors), ("x-max-length", "1")]);
+    let gateway = office.open();
+    office.subscribe(&office.log_in(""), "");
+    office.subscribe(&office.log_in(""), "<updateOneway/>");
+    office.announce(&[], "first");
+    gateway.wait_for_log("the updates of session ann/-1 wait");
+    office.announce(&[], "second");
+    office.read("second").holds(&["<updateOneway"]);
+
+    drop(gateway);
+    let office = office.set("error-queue", unique("errors"));
+    let _gateway = office.open();
+    let dead = office.broker.take(&between(&office.config(), "error-queue=\"", "\""), 2);
+    assert_eq!(dead.iter().map(Frame::text).collect::<Vec<_>>(), ["first", "second"]);
+}
+
+#[test]
+fn an_update_that_is_too_large_for_the_broker_dies_and_makes_way() {
+    let office = Office::new(Broker::ActiveMq).on_imap();
+    let narrow = narrow_link(office.broker, 1_000_000);
+    let _gateway = Process::started(&office.config().replace(&office.broker.url(), &narrow));
+    office.subscribe(&office.log_in(""), "");
+    // It passes the limit once it is base64.
+    let large = "x".repeat(900_000);
+    office.announce(&[], &large);
+    office.announce(&[], "small");
+    office.read("small");
+    assert!(office.broker.take(&office.errors, 1)[0].text() == large);
+}
+
+#[test]
+fn unreadable_messages_do_not_stop_a_subscription() {
+    let office = Office::new(Broker::ActiveMq).on_imap();
+    let _gateway = office.open();
+    office.subscribe(&office.log_in(""), "");
+    let (topic, mut producer) = (format!("/topic/{}", office.topic), office.broker.connect());
+    (0..150).for_each(|_| producer.send(&topic, &[], ""));
+    producer.send(&topic, &[], "legible");
+    office.read("legible");
+    assert_eq!(office.ann.count(), 0);
+}
+
+#[test]
+fn requeue_mails_again_what_the_relay_refused_and_leaves_dead_updates() {
+    let office = Office::new(Broker::ActiveMq);
+    let gateway = Process::started(&office.config().replace(&office.ann.address(), "unknown@lab.test"));
+    office.broker.send(&office.errors, &[("errorBridge", "gw"), ("errorSource", "news")], "dead");
+    office.write("", &connect(PASSWORD, ""));
+    gateway.wait_for_log("550");
+    let requeued = mailbridge(&["requeue", &gateway.config_path()]).success();
+    assert!(
+        requeued.stdout.contains("gateway/gw: 1 moved") && requeued.log.contains("dead updates of gateway/gw stay")
+    );
+    gateway.wait_for_logs("550", 2);
+    assert!(office.broker.take(&office.errors, 2).iter().any(|entry| entry.text() == "dead"));
+}
+
+#[test]
 fn a_destination_is_a_queue_that_keeps_what_is_not_acknowledged() {
     for broker in Broker::ALL {
         let (office, queue) = (Office::new(broker), format!("client/{}", unique("bob")));

@@ -17,19 +17,11 @@ pub(super) struct Ping {
 }
 
 impl Engine<'_> {
-    /// Takes a message from a feed that has room.
-    pub fn deliver(&mut self, feed: u128, message: Message, now: i64) {
-        let found =
-            self.state.feeds.get(&feed).and_then(|name| {
-                Some((name.clone(), self.state.sessions.get(name)?.subscriptions.get(&feed)?.clone()))
-            });
-        let Some((session, subscription)) = found else { return };
+    /// Takes a message for a session that has room.
+    pub fn deliver(&mut self, session: &str, feed: u128, message: Message, now: i64) {
+        let found = self.state.sessions.get(session).and_then(|session| session.subscriptions.get(&feed));
+        let Some(subscription) = found.cloned() else { return };
         let (terms, seen) = (subscription.terms, self.stamp(now));
-        if message.body.as_bytes().len() > limits::GATEWAY_PAYLOAD_BYTES {
-            let reason = format!("it is larger than the gateway's {} bytes", limits::GATEWAY_PAYLOAD_BYTES);
-            self.effects.dead.push((terms.source, message, reason));
-            return;
-        }
         let is_echo = message.property(qos::OID) == Some(terms.source.name())
             && message.property(qos::SENDER).is_some_and(|sender| sender.starts_with(&self.full_name("")));
         let written = message.property(qos::STAMP).filter(|_| is_echo).and_then(|stamp| stamp.parse().ok());
@@ -40,37 +32,39 @@ impl Engine<'_> {
                 return;
             }
         }
-        if self.wants(&session, &terms, &message) && !has_expired(&message, now) {
-            self.send_update(&session, Update { terms, message, received: seen, erased: false }, now);
+        if self.wants(session, &terms, &message) && !has_expired(&message, now) {
+            self.send_update(session, Update { terms, message, received: seen, erased: false }, now);
         }
     }
 
+    /// Makes a message a dead one.
+    pub fn give_up(&mut self, session: &str, source: &Destination, message: Message, reason: &str) {
+        self.effects.dead.push((source.clone(), message, format!("updating {session}: {reason}")));
+    }
+
     /// Ends what has timed out or is no longer allowed, and sends the retries and pings that are due.
-    pub fn tick(&mut self, now: i64) {
+    pub fn tick(&mut self, session: &str, now: i64) {
         let service = self.service;
-        let logins: Vec<_> = self.state.sessions.iter().map(|(name, it)| (name.clone(), it.login.clone())).collect();
-        for (session, login) in logins {
-            let Some(user) = service.user(&login.user).filter(|_| login.is_live(now)) else {
-                self.end(&session, "its session timed out, or its user was removed");
-                continue;
-            };
-            let is_barred =
-                |terms: &qos::Subscribe| access::check(service, user.subscribe.as_ref(), terms.source.name()).is_err();
-            let barred = self.subscriptions_of(&session).filter(|(_, terms)| is_barred(terms));
-            for feed in barred.map(|(feed, _)| feed).collect::<Vec<_>>() {
-                self.record(Record::Unsubscribed(session.clone(), feed));
-            }
-            for (id, attempt) in self.attempts(&session).into_iter().filter(|(_, attempt)| attempt.due <= now) {
-                if attempt.failed {
-                    self.repeat(&session, id, attempt.failures + 1, now);
-                } else if service.update_timeout.is_none() {
-                    self.repeat(&session, id, attempt.failures, now);
-                } else {
-                    self.fail(&session, id, attempt, "it was not acknowledged", now);
-                }
-            }
-            self.ping(&session, &login, now);
+        let Some(login) = self.state.sessions.get(session).map(|session| session.login.clone()) else { return };
+        let Some(user) = service.user(&login.user).filter(|_| login.is_live(now)) else {
+            return self.end(session, "its session timed out, or its user was removed");
+        };
+        let is_barred =
+            |terms: &qos::Subscribe| access::check(service, user.subscribe.as_ref(), terms.source.name()).is_err();
+        let barred = self.subscriptions_of(session).filter(|(_, terms)| is_barred(terms));
+        for feed in barred.map(|(feed, _)| feed).collect::<Vec<_>>() {
+            self.record(Record::Unsubscribed(session.to_owned(), feed));
         }
+        for (id, attempt) in self.attempts(session).into_iter().filter(|(_, attempt)| attempt.due <= now) {
+            if attempt.failed {
+                self.repeat(session, id, attempt.failures + 1, now);
+            } else if service.update_timeout.is_none() {
+                self.repeat(session, id, attempt.failures, now);
+            } else {
+                self.fail(session, id, attempt, "it was not acknowledged", now);
+            }
+        }
+        self.ping(session, &login, now);
     }
 
     /// Takes the answer to an update or ping, if it is still awaited.
@@ -168,9 +162,8 @@ impl Engine<'_> {
 
     fn bury(&mut self, session: &str, id: i64, reason: &str) {
         let pending = self.state.sessions.get(session).and_then(|session| session.pending.get(&id));
-        if let Some((update, _)) = pending.filter(|(update, _)| !update.erased) {
-            let reason = format!("updating {session}: {reason}");
-            self.effects.dead.push((update.terms.source.clone(), update.message.clone(), reason));
+        if let Some((update, _)) = pending.filter(|(update, _)| !update.erased).cloned() {
+            self.give_up(session, &update.terms.source, update.message, reason);
         }
         self.record(Record::Settled(session.to_owned(), id));
     }

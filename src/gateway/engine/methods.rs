@@ -2,7 +2,7 @@
 
 use super::latest::weight;
 use super::requests::Visit;
-use super::state::{Login, Record, Session, Subscription, Update};
+use super::state::{Login, Record, Subscription, Update};
 use super::{Engine, access, callbacks};
 use crate::broker::{Destination, Message};
 use crate::config::gateway::User;
@@ -21,7 +21,11 @@ impl Engine<'_> {
         }
         let name = |number: i64| format!("{}/{number}", user.name);
         let free = || (1..).map(|number| name(-number)).find(|name| !self.state.sessions.contains_key(name));
-        let session = connect.number.map(name).or_else(free).unwrap_or_default();
+        // Java connects again after every lapse of its pings, and each time names the first secret that it got.
+        let old = self.session_of(user, &connect.secret, visit.now).filter(|_| connect.number.is_none());
+        let secret =
+            if old.is_some() { connect.secret } else { format!("sessionId:{:032x}", u128::from_be_bytes(random)) };
+        let session = old.or(connect.number.map(name)).or_else(free).unwrap_or_default();
         let reconnected = self.state.sessions.contains_key(&session);
         let cap = connect.max_sessions.min(self.service.max_sessions);
         if !reconnected && self.sessions_of(user).count() >= cap {
@@ -30,7 +34,6 @@ impl Engine<'_> {
         }
         let pending = self.state.sessions.get(&session).into_iter().flat_map(|session| session.pending.values());
         visit.spend(pending.map(|(update, _)| weight(&update.message)).sum())?;
-        let secret = format!("sessionId:{:032x}", u128::from_be_bytes(random));
         let login = Login {
             user: user.name.clone(),
             hash: access::hash(user, &secret),
@@ -74,7 +77,13 @@ impl Engine<'_> {
         }
     }
 
-    pub(super) fn sessions_of(&self, user: &User) -> impl Iterator<Item = (&String, &Login)> {
+    /// The user's live session that has this secret.
+    pub(super) fn session_of(&self, user: &User, secret: &str, now: i64) -> Option<String> {
+        let hash = access::hash(user, secret);
+        self.sessions_of(user).find(|(_, login)| login.hash == hash && login.is_live(now)).map(|(name, _)| name.clone())
+    }
+
+    fn sessions_of(&self, user: &User) -> impl Iterator<Item = (&String, &Login)> {
         // '0' is the character after '/', which no user's name holds.
         let sessions = self.state.sessions.range(format!("{}/", user.name)..format!("{}0", user.name));
         sessions.map(|(name, session)| (name, &session.login))
@@ -130,7 +139,7 @@ impl Engine<'_> {
             _ => None,
         };
         let initial = initial.filter(|(message, _)| self.wants(session, &terms, message));
-        if initial.is_some() && !self.state.sessions.get(session).is_some_and(Session::has_room) {
+        if initial.is_some() && !self.has_room(session) {
             return Err(Code::Overflow.because("there is no room for the initial update: acknowledge the others first"));
         }
         visit.spend(initial.map_or(0, |(message, _)| weight(message)))?;

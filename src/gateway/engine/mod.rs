@@ -97,16 +97,19 @@ impl<'a> Engine<'a> {
         std::mem::take(&mut self.effects)
     }
 
-    /// The subscriptions that the broker must hold.
-    pub fn feeds(&self) -> Vec<(u128, Destination)> {
-        let subscriptions = self.state.sessions.values().flat_map(|session| &session.subscriptions);
-        subscriptions.map(|(&feed, subscription)| (feed, subscription.terms.source.clone())).collect()
+    pub fn sessions(&self) -> Vec<String> {
+        self.state.sessions.keys().cloned().collect()
+    }
+
+    /// The subscriptions that the broker must hold, each with its session.
+    pub fn feeds(&self) -> Vec<(u128, Destination, String)> {
+        let of = |name| self.subscriptions_of(name).map(move |(feed, terms)| (feed, terms.source.clone(), name.into()));
+        self.state.sessions.keys().map(String::as_str).flat_map(of).collect()
     }
 
     /// Those that have begun since the last call, each with the record that would retire it.
     pub fn take_new_feeds(&mut self) -> Vec<(u128, Destination, Vec<u8>)> {
-        let live =
-            std::mem::take(&mut self.new_feeds).into_iter().filter(|(feed, _)| self.state.feeds.contains_key(feed));
+        let live = self.new_feeds.drain(..).filter(|(feed, _)| !self.state.retired.contains_key(feed));
         live.map(|(feed, source)| (feed, source.clone(), encode(Record::Retired(feed, source)))).collect()
     }
 
@@ -115,9 +118,9 @@ impl<'a> Engine<'a> {
         self.state.retired.clone().into_iter().collect()
     }
 
-    /// Whether a feed's session can take another message.
-    pub fn has_room(&self, feed: u128) -> bool {
-        self.state.feeds.get(&feed).and_then(|name| self.state.sessions.get(name)).is_some_and(Session::has_room)
+    /// Whether a session can take another message.
+    pub fn has_room(&self, session: &str) -> bool {
+        self.state.sessions.get(session).is_some_and(Session::has_room)
     }
 
     /// Notes that the broker will not let us subscribe to a source.

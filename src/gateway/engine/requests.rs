@@ -29,17 +29,16 @@ enum Caller {
 impl<'a> Engine<'a> {
     /// Serves a mail, or says why it was dropped. A mail that gives an error must be kept.
     pub fn serve(&mut self, mail: &Received, now: i64) -> Result<Option<String>> {
-        if let Some(answer) = mail.calls.first().filter(|call| call.kind != Kind::Invoke) {
-            self.acknowledge(answer, &mail.id, now);
-            return Ok(None);
-        }
+        let (calls, answers): (Vec<_>, Vec<_>) = mail.calls.iter().partition(|call| call.kind == Kind::Invoke);
+        answers.into_iter().for_each(|answer| self.acknowledge(answer, &mail.id, now));
+        let Some(&first) = calls.first() else { return Ok(None) };
         if mail.expires.is_some_and(|expires| expires < now) {
             return Ok(Some("it has expired".into()));
         }
         let digest = digest(mail);
         let mut visit = Visit { mail, now, secret: None, budget: limits::GATEWAY_WORK_BYTES, call_digest: 0 };
-        let mut marked = Vec::new();
-        for (index, call) in mail.calls.iter().enumerate().filter(|(_, call)| call.kind == Kind::Invoke) {
+        let mut is_marked = false;
+        for (index, call) in calls.into_iter().enumerate() {
             let (user, caller) = match self.authenticate(call, &visit) {
                 Ok(known) => known,
                 // Java pings before it connects, and the end of a session that has ended is no fault.
@@ -52,13 +51,12 @@ impl<'a> Engine<'a> {
                     return Ok(Some(denial.message));
                 }
             };
-            if !marked.contains(&&user.name) {
-                if !self.mark(user, mail, digest)? {
-                    return Ok(Some("its request id, or its Date and script, have been served before".into()));
-                }
-                marked.push(&user.name);
+            if !std::mem::replace(&mut is_marked, true) && !self.mark(user, mail, first, digest)? {
+                return Ok(Some("it has been served before".into()));
             }
-            visit.call_digest = id::digest(&[user.name.as_bytes(), &digest.to_be_bytes(), &index.to_be_bytes()]);
+            let place = format!("{} {:?} {index}", user.name, mail.date);
+            visit.call_digest = id::digest(&[place.as_bytes(), &digest.to_be_bytes()]);
+            let earlier_posts = self.effects.posts.len();
             let outcome = match caller {
                 Caller::New(connect) => self.connect(user, connect, &mut visit),
                 Caller::Session(session) => self.invoke(user, &session, call, &mut visit),
@@ -66,7 +64,11 @@ impl<'a> Engine<'a> {
             if let Err(refusal) = &outcome {
                 log::info!("refused a call of {}: {refusal}", user.name);
             }
+            // The answer goes before the updates that the call has caused. Java reads its mail on one thread, and an
+            // update that comes during its subscribe blocks that thread until the answer has been read.
+            let updates = self.effects.posts.split_off(earlier_posts);
             self.answer(user, call, outcome, &visit);
+            self.effects.posts.extend(updates);
         }
         Ok(None)
     }
@@ -74,12 +76,8 @@ impl<'a> Engine<'a> {
     fn authenticate(&mut self, call: &Call, visit: &Visit) -> std::result::Result<(&'a User, Caller), Exception> {
         if call.method != "connect" {
             let secret = visit.secret.as_deref().unwrap_or(either(&call.session_id, &visit.mail.id.session_id));
-            let found = self.service.users.iter().find_map(|user| {
-                let hash = access::hash(user, secret);
-                let (name, _) =
-                    self.sessions_of(user).find(|(_, login)| login.hash == hash && login.is_live(visit.now))?;
-                Some((user, Caller::Session(name.clone())))
-            });
+            let mut users = self.service.users.iter();
+            let found = users.find_map(|user| Some((user, Caller::Session(self.session_of(user, secret, visit.now)?))));
             return found
                 .ok_or_else(|| Code::AccessDenied.because("the session is unknown or has ended: connect first"));
         }
@@ -97,23 +95,27 @@ impl<'a> Engine<'a> {
     }
 
     /// Notes a request as served, unless it has been. Dates, pings and other ids each have a lane of their own.
-    fn mark(&mut self, user: &User, mail: &Received, digest: u128) -> Result<bool> {
-        let first = mail.calls.first();
-        let request_id = either(first.map_or("", |call| &call.request_id), &mail.id.request_id);
+    fn mark(&mut self, user: &User, mail: &Received, first: &Call, digest: u128) -> Result<bool> {
+        let request_id = either(&first.request_id, &mail.id.request_id);
+        // With an id, the high half of the digest is the id's, so that another request under the same id shows.
         let (lane, number, digest) = match (number(request_id), mail.date) {
             (Some(number), _) => {
-                let lane = if first.is_some_and(|call| call.method == "ping") { 2 } else { 1 };
-                (lane, number, id::digest(&[request_id.as_bytes()]) as u64)
+                let lane = if first.method == "ping" { 2 } else { 1 };
+                (lane, number, (id::digest(&[request_id.as_bytes()]) as u64) << 32 | u64::from(digest as u32))
             }
             (None, Some(date)) => (0, date, digest as u64),
             (None, None) => return Err(Failure::new(Scope::Protected, STEP, "it has no request id and no Date")),
         };
+        let refusal = |cause| Failure::new(Scope::Protected, STEP, cause).remedy("the sender must use a higher one");
         if let Some(marks) = self.state.marks.get(&(user.name.clone(), lane)) {
+            let mut namesakes = marks.served.range((number, 0)..=(number, u64::MAX));
             if marks.served.contains(&(number, digest)) {
                 return Ok(false);
+            } else if namesakes.any(|(_, other)| other >> 32 == digest >> 32) {
+                return Err(refusal("another request has had its id".to_owned()));
             } else if Some(number) <= marks.floor {
-                let cause = format!("its id or Date is below those of the last {} requests", limits::GATEWAY_MARKS);
-                return Err(Failure::new(Scope::Protected, STEP, cause).remedy("the sender must use a higher one"));
+                let count = limits::GATEWAY_MARKS;
+                return Err(refusal(format!("its id or Date is below those of the last {count} requests")));
             }
         }
         self.record(Record::Served(user.name.clone(), lane, number, digest));
@@ -143,6 +145,8 @@ impl<'a> Engine<'a> {
         // A program waits for its own messageId. A person gets one that makes a reply to the mail authenticate.
         if id.request_id.is_empty() {
             id = MessageId::of_session(&answer.session_id);
+        } else if visit.mail.inline && id.session_id.is_empty() {
+            id.session_id = MessageId::of_session(&answer.session_id).session_id;
         }
         let wait = if call.method == "ping" { self.service.ping_timeout } else { self.service.response_timeout };
         let (encoding, inline) = (visit.mail.encoding, visit.mail.inline);
@@ -162,7 +166,7 @@ pub(super) fn either<'t>(first: &'t str, second: &'t str) -> &'t str {
 
 /// Of all that a mail asks for, except passwords, which could be guessed from it.
 fn digest(mail: &Received) -> u128 {
-    let start = id::digest(&[&mail.date.unwrap_or(0).to_be_bytes(), mail.id.to_string().as_bytes()]);
+    let start = id::digest(&[mail.id.to_string().as_bytes()]);
     mail.calls.iter().fold(start, |sum, call| {
         let sum = sum.to_be_bytes();
         let mut fields = vec![&sum, call.method.as_bytes(), call.request_id.as_bytes(), call.session_id.as_bytes()];

@@ -12,8 +12,6 @@ use crate::limits;
 pub struct State {
     /// By name, such as `ann/1`.
     pub sessions: BTreeMap<String, Session>,
-    /// The session of each feed.
-    pub feeds: BTreeMap<u128, String>,
     /// The feeds of ended subscriptions, until the broker has removed them.
     pub retired: BTreeMap<u128, Destination>,
     /// By user and lane.
@@ -107,17 +105,16 @@ impl State {
             },
             Record::Ended(name) => {
                 for (feed, ended) in self.sessions.remove(&name)?.subscriptions {
-                    self.retire(feed, ended);
+                    self.retired.insert(feed, ended.terms.source);
                 }
             }
             Record::Subscribed(name, feed, subscription) => {
                 self.sessions.get_mut(&name)?.subscriptions.insert(feed, subscription);
-                self.feeds.insert(feed, name);
                 self.retired.remove(&feed);
             }
             Record::Unsubscribed(name, feed) => {
                 let ended = self.sessions.get_mut(&name)?.subscriptions.remove(&feed)?;
-                self.retire(feed, ended);
+                self.retired.insert(feed, ended.terms.source);
             }
             Record::Pending(name, id, update, attempt) => {
                 self.sessions.get_mut(&name)?.pending.insert(id, (*update, attempt));
@@ -157,11 +154,6 @@ impl State {
             records.extend(marks.served.iter().map(|mark| Record::Served(user.clone(), *lane, mark.0, mark.1)));
         }
         records
-    }
-
-    fn retire(&mut self, feed: u128, ended: Subscription) {
-        self.feeds.remove(&feed);
-        self.retired.insert(feed, ended.terms.source);
     }
 }
 

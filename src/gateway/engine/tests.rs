@@ -75,15 +75,15 @@ impl<'a> Rig<'a> {
     }
 
     fn deliver(&mut self, message: Message) -> Effects<'a> {
-        let feed = self.engine.feeds()[0].0;
-        assert!(self.engine.has_room(feed));
-        self.engine.deliver(feed, message, self.now);
+        let (feed, _, session) = self.engine.feeds().remove(0);
+        assert!(self.engine.has_room(&session));
+        self.engine.deliver(&session, feed, message, self.now);
         self.effects()
     }
 
     fn wait(&mut self, millis: i64) -> Effects<'a> {
         self.now += millis;
-        self.engine.tick(self.now);
+        self.engine.sessions().iter().for_each(|session| self.engine.tick(session, self.now));
         self.effects()
     }
 
@@ -125,8 +125,8 @@ fn one_script_connects_publishes_subscribes_and_disconnects() {
     let script = [&connect("ann", ""), &publish("news", "1"), &publish("news", "2"), subscribe, "<disconnect/>"];
     let mail = rig.typed("", &script.concat());
     let effects = rig.serve(&mail);
-    assert_eq!(mails(&effects), ["connect", "publish", "publish", "updateOneway", "subscribe", "disconnect"]);
-    assert_eq!((effects.publishes.len(), &*effects.posts[3].letter.call.unit().content), (2, &b"2"[..]));
+    assert_eq!(mails(&effects), ["connect", "publish", "publish", "subscribe", "updateOneway", "disconnect"]);
+    assert_eq!((effects.publishes.len(), &*effects.posts[4].letter.call.unit().content), (2, &b"2"[..]));
     assert_eq!((rig.engine.feeds().len(), rig.engine.retired_feeds().len()), (0, 1));
 
     let stored = String::from_utf8_lossy(&rig.log).into_owned();
@@ -230,8 +230,8 @@ fn sessions_are_capped_time_out_and_can_be_taken_up_again() {
     rig.deliver(text("waiting"));
 
     let again = rig.send("", &connect("ann", "<session name='ann/1'/>"));
-    assert_eq!(mails(&again), ["update", "connect"]);
-    assert!(again.posts[1].letter.call.unit().qos.contains("<reconnected/>"));
+    assert_eq!(mails(&again), ["connect", "update"]);
+    assert!(again.posts[0].letter.call.unit().qos.contains("<reconnected/>"));
     rig.now += 5000;
     for secret in [old, brief] {
         assert_eq!(mails(&rig.send(&secret, &publish("news", "x"))), ["accessDenied"]);
@@ -271,7 +271,7 @@ fn a_subscriber_who_is_away_loses_nothing() {
     for count in 0..limits::GATEWAY_PENDING {
         rig.deliver(text(&count.to_string()));
     }
-    assert!(!rig.engine.has_room(rig.engine.feeds()[0].0));
+    assert!(!rig.engine.has_room("ann/-1"));
     rig.wait(DAY);
     rig.wait(DAY);
     let repeats = rig.wait(DAY);
@@ -302,14 +302,14 @@ fn the_last_message_answers_get_until_it_is_erased() {
     let mut rig = Rig::new(&service);
     let secret = rig.connect("ann", "");
     let mut effects = rig.send(&secret, &(publish("news", "1") + "<subscribe><key oid='news'/></subscribe>"));
-    assert_eq!(mails(&effects), ["publish", "update", "subscribe"]);
+    assert_eq!(mails(&effects), ["publish", "subscribe", "update"]);
     let echo = effects.publishes.remove(0).1;
     assert!(rig.deliver(echo.clone()).posts.is_empty(), "the initial update was this message");
     rig.deliver(text("2"));
     let get = "<get><key oid='news'/></get>";
     assert_eq!(rig.send(&secret, get).posts[0].letter.call.unit().content, b"2");
     let erased = rig.send(&secret, "<erase><key oid='news'/></erase>");
-    assert_eq!(qos::status(erased.posts[0].letter.call.unit(), "state", "id").unwrap(), "ERASED");
+    assert_eq!(qos::status(erased.posts[1].letter.call.unit(), "state", "id").unwrap(), "ERASED");
     rig.deliver(echo);
     assert_eq!(rig.send(&secret, get).posts[0].letter.call.units, []);
     assert_eq!(rig.send(&secret, "<unSubscribe><key oid='news'/></unSubscribe>").posts[0].letter.call.units.len(), 1);
@@ -351,4 +351,74 @@ fn a_changed_configuration_takes_away_what_it_no_longer_allows() {
     rig.wait(0);
     assert_eq!((rig.engine.feeds().len(), rig.engine.state.sessions.len()), (0, 2));
     assert_eq!(mails(&rig.send(&root, &publish("news", "x"))), ["accessDenied"]);
+}
+
+#[test]
+fn a_connect_with_the_old_secret_takes_up_that_session() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let session = format!("<session name='/node/gw/client/ann/-1' sessionId='{}'/>", rig.subscriber(""));
+    for (user, is_reconnected) in [("root", false), ("ann", true), ("ann", true)] {
+        let answer = rig.send("", &connect(user, &session)).posts.remove(0);
+        assert_eq!(answer.letter.call.unit().qos.contains("<reconnected/>"), is_reconnected);
+    }
+    assert_eq!(rig.engine.sessions(), ["ann/-1", "root/-1"]);
+}
+
+#[test]
+fn one_mail_may_acknowledge_several_updates_and_publish() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let secret = rig.subscriber("");
+    let acks = ["1", "2"].map(|body| {
+        format!("<update type='R' requestId='{}'/>", rig.deliver(text(body)).posts[0].letter.call.request_id)
+    });
+    assert_eq!(rig.send(&secret, &(acks.concat() + &publish("news", "x"))).publishes.len(), 1);
+    assert!(rig.engine.state.sessions["ann/-1"].pending.is_empty());
+}
+
+#[test]
+fn a_person_who_numbers_requests_gets_the_secret_and_a_reused_number_loses_no_mail() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let mut mail = rig.typed("", &connect("ann", ""));
+    mail.id.request_id = "1".into();
+    let id = rig.serve(&mail).posts.remove(0).letter.id;
+    let mut reply = Received { id, ..rig.typed("", &publish("news", "x")) };
+    assert!(rig.engine.serve(&reply, rig.now).unwrap_err().cause.contains("has had its id"));
+    reply.id.request_id = "2".into();
+    assert_eq!(rig.serve(&reply).publishes.len(), 1);
+}
+
+#[test]
+fn a_script_may_stand_below_a_quotation_but_not_below_other_text() {
+    let read = |text: &str| Received::read(format!("Subject: Re\n\n{text}").as_bytes()).map(|mail| mail.calls.len());
+    assert_eq!(read("On Monday,\n<gw@example.test> wrote:\n\n> <get/>\n> <get/>\n\n\n<ping/>\n-- \nAnn"), Ok(1));
+    assert!(read("Thanks!\n\n-----Original Message-----\n\n<ping/>").is_err());
+    assert!(read(&format!("<ping requestId='{}'/>", "1".repeat(limits::GATEWAY_ID_BYTES + 1))).is_err());
+}
+
+#[test]
+fn a_queues_subscriber_gets_every_message_whole() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let secret = rig.connect("ann", "");
+    let qos = "<qos><destination>/node/gw/news</destination><local>false</local><content>false</content></qos>";
+    let script = format!("<subscribe>{qos}</subscribe><publish>{qos}<content>own</content></publish>");
+    let (queue, message) = rig.send(&secret, &script).publishes.remove(0);
+    assert_eq!(queue, Destination::Queue("news".into()));
+    assert_eq!(rig.deliver(message).posts[0].letter.call.unit().content, b"own");
+}
+
+#[test]
+fn properties_name_no_reply_queue_and_fit_every_broker() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let secret = rig.connect("ann", "");
+    let script = |name: &str, value: &str, count: usize| {
+        let property = format!("<clientProperty name='{name}'>{value}</clientProperty>");
+        format!("<publish><key oid='news'/><qos>{}</qos></publish>", property.repeat(count))
+    };
+    assert_eq!(rig.send(&secret, &script("JMSReplyTo", "errors", 1)).publishes[0].1.property("JMSReplyTo"), None);
+    assert_eq!(mails(&rig.send(&secret, &script("a", &"x".repeat(1000), 30))), ["maxSizeExceed"]);
 }

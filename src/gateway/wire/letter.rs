@@ -5,8 +5,8 @@ use jiff::Timestamp;
 use super::{Call, Encoding, Kind, MessageId, Style};
 use crate::config::gateway::Stationery;
 use crate::failure::{Failure, Result, Scope};
-use crate::id;
 use crate::mime::{self, Draft, DraftPart, Mail, Part, Role};
+use crate::{id, limits};
 
 const TEXT: &str = "text/plain; charset=UTF-8";
 
@@ -44,15 +44,24 @@ impl Received {
             let by_name = || Encoding::from_extension(part.filename.as_ref()?.rsplit_once('.')?.1);
             Some((part, Encoding::from_content_type(&part.content_type).or_else(by_name)?))
         });
-        let (inline, encoding, calls) = match (typed.map(|text| Encoding::TYPED.decode(text.as_bytes())), attached) {
-            (Some(Ok(calls)), _) => (true, Encoding::TYPED, Ok(calls)),
-            (_, Some((part, encoding))) if encoding.is_text() => {
-                (false, encoding, encoding.decode(part.text().as_bytes()))
-            }
-            (_, Some((part, encoding))) => (false, encoding, encoding.decode(&part.bytes())),
-            (Some(error), None) => (true, Encoding::TYPED, error),
-            (None, None) => (true, Encoding::TYPED, Err("it has no plain text and no xmlBlaster attachment".into())),
+        let (inline, encoding, calls) =
+            match (typed.map(|text| Encoding::TYPED.decode(below_quote(&text).as_bytes())), attached) {
+                (Some(Ok(calls)), _) => (true, Encoding::TYPED, Ok(calls)),
+                (_, Some((part, encoding))) if encoding.is_text() => {
+                    (false, encoding, encoding.decode(part.text().as_bytes()))
+                }
+                (_, Some((part, encoding))) => (false, encoding, encoding.decode(&part.bytes())),
+                (Some(error), None) => (true, Encoding::TYPED, error),
+                (None, None) => {
+                    (true, Encoding::TYPED, Err("it has no plain text and no xmlBlaster attachment".into()))
+                }
+            };
+        // Answers echo these, also to strangers.
+        let is_long = |call: &Call| {
+            [&call.method, &call.request_id, &call.session_id].iter().any(|id| id.len() > limits::GATEWAY_ID_BYTES)
         };
+        let too_long = || format!("an id is longer than {} bytes", limits::GATEWAY_ID_BYTES);
+        let calls = calls.and_then(|calls| if calls.iter().any(is_long) { Err(too_long()) } else { Ok(calls) });
         let calls = calls.map_err(|cause| Failure::new(Scope::Protected, "reading the mail as a request", cause))?;
         let headers = mail.headers();
         let may_hold_id = |name: &String| name.ends_with(".mid") || !name.contains('.');
@@ -132,6 +141,22 @@ impl Letter {
 
 fn expiry(time: Option<i64>) -> Option<Timestamp> {
     Timestamp::from_millisecond(time?).ok()
+}
+
+/// Where a mail program starts a reply with the quotation, the script follows that after a blank line.
+fn below_quote(text: &str) -> &str {
+    if text.trim_start().starts_with('<') {
+        return text;
+    }
+    let mut rest = text;
+    for paragraph in text.split_inclusive("\n\n") {
+        rest = &rest[paragraph.len()..];
+        let ends_quoted = paragraph.lines().rfind(|line| !line.is_empty()).is_some_and(|line| line.starts_with('>'));
+        if ends_quoted && rest.trim_start().starts_with('<') {
+            return rest;
+        }
+    }
+    text
 }
 
 /// Undoes the line breaks and leading spaces that a mail program has added (RFC 3676).

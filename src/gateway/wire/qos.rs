@@ -25,6 +25,8 @@ pub struct Connect {
     pub password: String,
     /// The number in a name such as `ann/1`, if the client chose one.
     pub number: Option<i64>,
+    /// That of the session to take up again, if the client has had one.
+    pub secret: String,
     /// `None` for never.
     pub timeout: Option<i64>,
     pub max_sessions: usize,
@@ -97,6 +99,7 @@ pub fn connect(unit: &Unit) -> Result<Connect> {
         user: credential("user").unwrap_or_default(),
         password,
         number: name.rsplit_once('/').and_then(|(_, number)| number.parse().ok()).filter(|&number| number > 0),
+        secret: attribute(session, "sessionId", String::new())?,
         timeout: Some(attribute(session, "timeout", 86_400_000)?).filter(|&timeout| timeout > 0),
         max_sessions: attribute(session, "maxSessions", usize::MAX)?,
         clear_sessions: attribute(session, "clearSessions", false)?,
@@ -121,13 +124,16 @@ pub fn subscribe(unit: &Unit) -> Result<Subscribe> {
     if id.len() > limits::GATEWAY_ID_BYTES {
         return Err(illegal("the subscription's id is too long"));
     }
+    let source = queues(qos).next().unwrap_or(Destination::Topic(oid));
+    // A queue has no other copy of what its subscriber does not want.
+    let is_queue = matches!(source, Destination::Queue(_));
     Ok(Subscribe {
-        source: queues(qos).next().unwrap_or(Destination::Topic(oid)),
+        source,
         id,
         oneway: flag(qos, "updateOneway", false),
         initial_update: flag(qos, "initialUpdate", true),
-        local: flag(qos, "local", true),
-        content: flag(qos, "content", true),
+        local: is_queue || flag(qos, "local", true),
+        content: is_queue || flag(qos, "content", true),
         notify: flag(qos, "notify", true),
         multiple: flag(qos, "multiSubscribe", true),
     })
@@ -166,7 +172,7 @@ pub fn to_message(unit: &Unit, now: i64) -> Result<Publish> {
         expires: (life > 0).then(|| now.saturating_add(life)),
         ..Message::default()
     };
-    let mut size = content_type.len();
+    let mut sizes = vec![content_type.len(), oid.len()];
     for (count, property) in qos.children().filter(|node| node.has_tag_name("clientProperty")).enumerate() {
         let name = property.attribute("name").filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| illegal("a clientProperty has no name"))?;
@@ -174,7 +180,7 @@ pub fn to_message(unit: &Unit, now: i64) -> Result<Publish> {
         let charset = charset.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
         let value =
             charset.unwrap_or(encoding_rs::UTF_8).decode(&xml::bytes(property).map_err(illegal)?).0.into_owned();
-        size = size.max(name.len() + value.len());
+        sizes.push(name.len() + value.len());
         if count == limits::GATEWAY_PROPERTIES {
             return Err(Code::TooLarge.because(format_args!("a message may have {count} client properties")));
         }
@@ -182,11 +188,14 @@ pub fn to_message(unit: &Unit, now: i64) -> Result<Publish> {
             "JMSCorrelationID" => message.correlation_id = Some(value),
             "JMSType" => message.kind = Some(value),
             SENDER | STAMP | OID => {}
+            // ActiveMQ makes headers of these, and JMSReplyTo would have an answer sent to any queue.
+            _ if name.starts_with("JMS") && name != "JMSXGroupID" => {}
             _ => message.set_property(name, value),
         }
     }
-    if size.max(oid.len()) > limits::PROPERTY_BYTES {
-        return Err(Code::TooLarge.because(format_args!("a property may have {} bytes", limits::PROPERTY_BYTES)));
+    let (each, all) = (limits::PROPERTY_BYTES, limits::ALL_PROPERTIES_BYTES);
+    if sizes.iter().any(|&size| size > each) || sizes.iter().sum::<usize>() > all {
+        return Err(Code::TooLarge.because(format_args!("a property may have {each} bytes, and all of them {all}")));
     }
     message.content_type = Some(content_type);
     let mut destinations: Vec<_> = queues(qos).collect();
@@ -243,7 +252,11 @@ fn flag(qos: Node, name: &str, default: bool) -> bool {
 
 fn queues(qos: Node) -> impl Iterator<Item = Destination> {
     let elements = qos.children().filter(|node| node.has_tag_name("destination"));
-    elements.map(|node| Destination::Queue(xml::inner(node).trim().to_owned()))
+    elements.map(xml::inner).map(|name| {
+        // Java puts the server's name in front once it knows it.
+        let relative = name.trim().strip_prefix("/node/").and_then(|rest| rest.split_once('/'));
+        Destination::Queue(relative.map_or(name.trim(), |(_, rest)| rest).to_owned())
+    })
 }
 
 fn priority(text: &str) -> u8 {

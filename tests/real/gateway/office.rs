@@ -1,7 +1,10 @@
 //! A gateway to test, and the mail program of its user.
 
 use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use miniz_oxide::{deflate::compress_to_vec_zlib, inflate::decompress_to_vec_zlib};
@@ -208,6 +211,25 @@ impl Answer {
 
 pub fn url(protocol: &str, mailbox: &Mailbox) -> String {
     format!("{protocol}://{}:{}@127.0.0.1:{}/INBOX", mailbox.user, mailbox.password, lab::port(protocol))
+}
+
+/// The URL of a way to the broker that hangs up on a frame of more than `limit` bytes, as a broker with a limit does.
+pub fn narrow_link(broker: Broker, limit: u64) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("stomp://{}", listener.local_addr().unwrap());
+    let serve = move |client: TcpStream| {
+        let server = TcpStream::connect(("127.0.0.1", lab::port(broker.name()))).unwrap();
+        thread::scope(|scope| {
+            scope.spawn(|| io::copy(&mut &server, &mut &client));
+            let (mut reader, mut frame) = (BufReader::new(&client), Vec::new());
+            while (&mut reader).take(limit).read_until(0, &mut frame).is_ok() && frame.ends_with(&[0]) {
+                (&server).write_all(&std::mem::take(&mut frame)).ok();
+            }
+            [&client, &server].iter().for_each(|stream| drop(stream.shutdown(Shutdown::Both)));
+        });
+    };
+    thread::spawn(move || listener.incoming().flatten().for_each(|client| drop(thread::spawn(move || serve(client)))));
+    url
 }
 
 pub fn smtp_url() -> String {
