@@ -89,6 +89,12 @@ impl Socket {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // ActiveMQ leaves Nagle's algorithm on, so each delayed ACK would stall it for 40 ms. The option does not last.
+        #[cfg(target_os = "linux")]
+        if self.tcp.buffer().is_empty() {
+            // Only speed depends on it.
+            let _ = std::os::linux::net::TcpStreamExt::set_quickack(self.tcp(), true);
+        }
         self.patiently(self.timeouts.read, |tcp| tcp.read(buffer))
     }
 }
