@@ -39,6 +39,7 @@ impl<'a> Engine<'a> {
         let mut visit = Visit { mail, now, secret: None, budget: limits::GATEWAY_WORK_BYTES, call_digest: 0 };
         let mut is_marked = false;
         for (index, call) in calls.into_iter().enumerate() {
+            let earlier_posts = self.effects.posts.len();
             let (user, caller) = match self.authenticate(call, &visit) {
                 Ok(known) => known,
                 // Java pings before it connects, and the end of a session that has ended is no fault.
@@ -48,6 +49,10 @@ impl<'a> Engine<'a> {
                 }
                 Err(denial) => {
                     self.answer_stranger(call, Err(denial.clone()), &visit);
+                    // A sender who is not told cannot publish again.
+                    if !is_marked && call.method.starts_with("publish") && self.effects.posts.len() == earlier_posts {
+                        return Err(Failure::new(Scope::Protected, STEP, denial.message));
+                    }
                     return Ok(Some(denial.message));
                 }
             };
@@ -56,7 +61,6 @@ impl<'a> Engine<'a> {
             }
             let place = format!("{} {:?} {index}", user.name, mail.date);
             visit.call_digest = id::digest(&[place.as_bytes(), &digest.to_be_bytes()]);
-            let earlier_posts = self.effects.posts.len();
             let outcome = match caller {
                 Caller::New(connect) => self.connect(user, connect, &mut visit),
                 Caller::Session(session) => self.invoke(user, &session, call, &mut visit),

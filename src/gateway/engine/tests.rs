@@ -422,3 +422,15 @@ fn properties_name_no_reply_queue_and_fit_every_broker() {
     assert_eq!(rig.send(&secret, &script("JMSReplyTo", "errors", 1)).publishes[0].1.property("JMSReplyTo"), None);
     assert_eq!(mails(&rig.send(&secret, &script("a", &"x".repeat(1000), 30))), ["maxSizeExceed"]);
 }
+
+#[test]
+fn a_publish_without_a_session_is_kept_unless_its_sender_is_told() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let oneway = rig.typed("ended", &publish("news", "x").replace("publish", "publishOneway"));
+    let unanswerable = Received { from: "x@elsewhere.test".into(), ..rig.typed("ended", &publish("news", "x")) };
+    for mail in [oneway, unanswerable] {
+        assert_eq!(rig.engine.serve(&mail, rig.now).unwrap_err().scope, crate::failure::Scope::Protected);
+    }
+    assert_eq!(mails(&rig.send("ended", &publish("news", "x"))), ["accessDenied"]);
+}
