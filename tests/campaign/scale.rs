@@ -23,7 +23,7 @@ fn a_hundred_thousand_mails_in_one_mailbox() {
         client.subscribe(&queue);
         let bodies: BTreeSet<_> = (0..count).map(|_| client.receive().body).collect();
         assert_eq!(bodies.len(), count);
-        mailbox.wait_for(0);
+        assert!(within(10 * PATIENCE, || mailbox.count() == 0));
         report(&format!("{count} mails by {protocol}"), start.elapsed(), bridge);
     }
 }

@@ -61,8 +61,7 @@ fn a_changed_uidvalidity_loses_nothing() {
 }
 
 fn renumber(mailbox: &Mailbox) {
-    let validity = || mailbox.imap(&["STATUS INBOX (UIDVALIDITY)"]).remove(0).0;
-    let before = validity();
+    let before = mailbox.status("UIDVALIDITY");
     wait_until("UIDVALIDITY has changed", || {
         for entry in fs::read_dir(mailbox.maildir()).unwrap().flatten() {
             let name = entry.file_name().into_string().unwrap();
@@ -70,7 +69,7 @@ fn renumber(mailbox: &Mailbox) {
                 fs::remove_file(entry.path()).ok();
             }
         }
-        validity() != before
+        mailbox.status("UIDVALIDITY") != before
     });
 }
 

@@ -89,8 +89,14 @@ impl Mailbox {
 
     /// The number of mails in the inbox.
     pub fn count(&self) -> usize {
-        let status = self.imap(&["STATUS INBOX (MESSAGES)"]);
-        status[0].0.rsplit(' ').next().unwrap().trim_end_matches(')').parse().unwrap()
+        self.status("MESSAGES")
+    }
+
+    /// One figure of the inbox's STATUS, such as `UIDVALIDITY`.
+    pub fn status(&self, item: &str) -> usize {
+        let replies = self.imap(&[&format!("STATUS INBOX ({item})")]);
+        let (line, _) = replies.iter().find(|(line, _)| line.starts_with("* STATUS")).unwrap();
+        line.rsplit(' ').next().unwrap().trim_end_matches(')').parse().unwrap()
     }
 
     pub fn mails(&self) -> Vec<Stored> {
