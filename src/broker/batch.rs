@@ -1,5 +1,7 @@
 //! Sends and acknowledgements that the broker confirms as one.
 
+use std::fmt::Display;
+
 use super::adapter::Step;
 use super::dialect::Dialect;
 use super::headers;
@@ -13,6 +15,7 @@ use super::message::{Destination, Message};
 pub struct Batch {
     dialect: &'static Dialect,
     java_text: bool,
+    is_transaction: bool,
     sends: Step,
     records: Step,
     acks: Vec<Ack>,
@@ -32,6 +35,7 @@ impl Batch {
         Self {
             dialect,
             java_text,
+            is_transaction: dialect.atomic,
             sends: Step::default(),
             records: Step::default(),
             acks: Vec::new(),
@@ -39,13 +43,25 @@ impl Batch {
         }
     }
 
+    /// For a batch whose sends all have keys: lets a broker that knows a repeat by its key do so, in place of a
+    /// transaction. That holds even when the broker fails to hand over the records, as Artemis now and then does.
+    #[must_use]
+    pub fn keyed(self) -> Self {
+        Self { is_transaction: self.is_transaction && self.dialect.repeat_header.is_none(), ..self }
+    }
+
     pub fn send(&mut self, destination: &Destination, message: Message) {
-        self.add(false, destination, message);
+        self.add(false, destination, message, None);
+    }
+
+    /// `key` must be the same on a repeat, and differ from that of any other message.
+    pub fn send_keyed(&mut self, destination: &Destination, message: Message, key: &dyn Display) {
+        self.add(false, destination, message, Some(key));
     }
 
     /// Sends a message that says that the others have been sent.
     pub fn record(&mut self, destination: &Destination, message: Message) {
-        self.add(!self.dialect.atomic, destination, message);
+        self.add(!self.is_transaction, destination, message, None);
     }
 
     pub fn acknowledge(&mut self, ack: Ack) {
@@ -60,14 +76,16 @@ impl Batch {
         self.destinations.is_empty() && self.acks.is_empty()
     }
 
-    fn add(&mut self, afterwards: bool, destination: &Destination, message: Message) {
+    fn add(&mut self, afterwards: bool, destination: &Destination, message: Message, key: Option<&dyn Display>) {
         let step = if afterwards { &mut self.records } else { &mut self.sends };
-        if self.dialect.atomic && step.wire.is_empty() {
+        if self.is_transaction && step.wire.is_empty() {
             step.wire.start("BEGIN").header("transaction", TRANSACTION).end();
         }
         step.wire.start("SEND");
-        if self.dialect.atomic {
+        if self.is_transaction {
             step.wire.header("transaction", TRANSACTION);
+        } else if let Some((name, key)) = self.dialect.repeat_header.zip(key) {
+            step.wire.header(name, &key.to_string());
         }
         if self.dialect.receipts_each_send {
             step.ask_receipt();
@@ -80,8 +98,8 @@ impl Batch {
     }
 
     pub(super) fn into_steps(self) -> impl Iterator<Item = Step> {
-        let Self { dialect, mut sends, records: mut second, acks, .. } = self;
-        if !dialect.atomic {
+        let Self { dialect, is_transaction, mut sends, records: mut second, acks, .. } = self;
+        if !is_transaction {
             // With one batch at a time in doubt, no more than one can be repeated.
             sends.after_receipts = true;
         } else if !sends.wire.is_empty() {

@@ -8,6 +8,8 @@ pub struct Dialect {
     server: &'static str,
     /// Whether a transaction reaches the disk whole, before its COMMIT is receipted.
     pub atomic: bool,
+    /// The SEND header by which the broker itself drops a repeat. Inside a transaction a repeat fails all of it.
+    pub(super) repeat_header: Option<&'static str>,
     /// False where a refused SEND is sure to fail its transaction. There a receipt would cost a disk sync each.
     pub(super) receipts_each_send: bool,
     pub selectors: bool,
@@ -97,6 +99,7 @@ const ARTEMIS: Dialect = Dialect {
     name: "Artemis",
     server: "ActiveMQ-Artemis",
     atomic: true,
+    repeat_header: Some("_AMQ_DUPL_ID"),
     receipts_each_send: true,
     selectors: true,
     ids: Ids::AfterComma,
@@ -119,6 +122,7 @@ const ACTIVEMQ: Dialect = Dialect {
     name: "ActiveMQ",
     server: "ActiveMQ",
     atomic: true,
+    repeat_header: None,
     receipts_each_send: false,
     selectors: true,
     ids: Ids::Whole,
@@ -144,6 +148,7 @@ const RABBITMQ: Dialect = Dialect {
     name: "RabbitMQ",
     server: "RabbitMQ",
     atomic: false,
+    repeat_header: None,
     receipts_each_send: true,
     selectors: false,
     ids: Ids::Nothing,
@@ -167,6 +172,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     name: "an unknown broker",
     server: "",
     atomic: false,
+    repeat_header: None,
     receipts_each_send: true,
     selectors: false,
     ids: Ids::Nothing,

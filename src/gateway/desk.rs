@@ -285,6 +285,10 @@ impl Handler for Desk<'_> {
         self.engine.snapshot().iter().map(|record| line(record)).collect()
     }
 
+    fn keeps_records(&self) -> bool {
+        true
+    }
+
     fn subjects_are_secret(&self) -> bool {
         true
     }

@@ -75,6 +75,8 @@ impl Journal {
         }
         let mut pages = pages.into_iter().collect::<Result<Vec<Page>>>()?;
         pages.sort_by_key(|page| page.number);
+        // Numbers follow the clock, so that a page which a broker gives back late still sorts before its successors.
+        journal.last_received = journal.last_received.max(u64::try_from(id::now_millis()).unwrap_or(0) << 10);
         journal.last_written = journal.last_received;
         Ok((journal, pages.iter().flat_map(|page| page.records.lines().map(str::to_owned)).collect()))
     }

@@ -39,6 +39,11 @@ pub trait Handler {
         Ok(Duration::MAX)
     }
 
+    /// Whether it writes records, which must then be stored in one transaction with its sends.
+    fn keeps_records(&self) -> bool {
+        false
+    }
+
     /// Records, without newlines, that can stand in for all that the handler has written.
     fn snapshot(&self) -> Vec<String> {
         Vec::new()

@@ -217,13 +217,16 @@ impl<'a, 'b> Pass<'a, 'b> {
             String::new()
         };
         drop(raw);
+        let is_keyed = self.intake.names.ledger.is_some() && !self.intake.handler.keeps_records();
         let open = self.open.get_or_insert_with(|| OpenBatch {
-            batch: self.link.connection.batch(),
+            batch: if is_keyed { self.link.connection.batch().keyed() } else { self.link.connection.batch() },
             records: String::new(),
             mails: Vec::new(),
             since: Instant::now(),
         });
-        sends.into_iter().for_each(|(destination, message)| open.batch.send(&destination, message));
+        for (index, (destination, message)) in sends.into_iter().enumerate() {
+            open.batch.send_keyed(&destination, message, &format_args!("{mail_id}-{index}"));
+        }
         open.records.extend([&records, &Ledger::record(id, digest), "\n"]);
         open.mails.push(Taken { id, number, digest, rejection, description });
         self.intake.quota.spend();
