@@ -8,7 +8,7 @@ use mailparse::body::Body;
 
 /// Decodes text, and never fails. Without a usable label it is UTF-8 if it is valid as such, else Windows-1252.
 pub fn decode<'a>(bytes: &'a [u8], label: &str) -> Cow<'a, str> {
-    let encoding = match label.to_ascii_lowercase().as_str() {
+    let encoding = match label.trim_matches('\'').to_ascii_lowercase().as_str() {
         // Programs that know nothing of charsets say ASCII whatever they send.
         "" | "us-ascii" | "ascii" | "ansi_x3.4-1968" => None,
         "utf-8" => Some(UTF_8),
@@ -19,11 +19,15 @@ pub fn decode<'a>(bytes: &'a [u8], label: &str) -> Cow<'a, str> {
         "cp949" | "ms949" | "x-windows-949" | "uhc" => Some(EUC_KR),
         "cp950" | "ms950" | "windows-950" => Some(BIG5),
         "cp50220" | "cp50221" | "iso-2022-jp-1" | "iso-2022-jp-2" | "iso-2022-jp-ms" => Some(ISO_2022_JP),
-        other => Encoding::for_label_no_replacement(other.as_bytes()),
+        // Java writes ISO8859_2 and EUC_JP, and people write cp-1251.
+        other => [other, &other.replace('_', "-"), &other.replace('-', "")]
+            .into_iter()
+            .find_map(|spelling| Encoding::for_label_no_replacement(spelling.as_bytes())),
     };
     match encoding {
         Some(encoding) => encoding.decode(bytes).0,
-        None => str::from_utf8(bytes).map_or_else(|_| WINDOWS_1252.decode(bytes).0, Cow::Borrowed),
+        None => str::from_utf8(bytes)
+            .map_or_else(|_| WINDOWS_1252.decode(bytes).0, |text| text.trim_start_matches('\u{feff}').into()),
     }
 }
 

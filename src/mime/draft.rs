@@ -80,7 +80,10 @@ impl Draft<'_> {
         }
         out.extend_from_slice(b"MIME-Version: 1.0\r\n");
         let empty = [DraftPart::text("text/plain", "")];
-        arrange(if self.parts.is_empty() { &empty } else { &self.parts }).write(true, &mut out)?;
+        arrange(if self.parts.is_empty() { &empty } else { &self.parts }).write(&mut out)?;
+        if !out.ends_with(b"\n") {
+            out.extend_from_slice(b"\r\n");
+        }
         Ok(out)
     }
 }
@@ -161,16 +164,16 @@ impl Entity<'_> {
         if children.len() > 1 { Some(Self::Multipart(content_type, children)) } else { children.pop() }
     }
 
-    fn write(self, is_whole_mail: bool, out: &mut Vec<u8>) -> Result<()> {
+    fn write(self, out: &mut Vec<u8>) -> Result<()> {
         let (content_type, children) = match self {
-            Self::Leaf(leaf) => return leaf.write(is_whole_mail, out),
+            Self::Leaf(leaf) => return leaf.write(out),
             Self::Multipart(content_type, children) => (content_type, children),
         };
         let boundary = format!("=_{:032x}", id::unique());
         field::fold("Content-Type", &format!("{content_type}; boundary=\"{boundary}\""), out);
         for child in children {
             out.extend_from_slice(format!("\r\n--{boundary}\r\n").as_bytes());
-            child.write(false, out)?;
+            child.write(out)?;
         }
         out.extend_from_slice(format!("\r\n--{boundary}--\r\n").as_bytes());
         Ok(())
@@ -190,7 +193,8 @@ impl<'p> Leaf<'p> {
         }
         // Clients offer their buttons only for an invitation that is an alternative.
         let is_invitation = content_type.value == "text/calendar" && content_type.get("method").is_some();
-        let reads_as_text = if is_first { is_text || has_text_type } else { is_text && has_text_type };
+        let reads_as_text =
+            if is_text { has_text_type || (is_first && content_type.is_textual()) } else { has_text_type && is_first };
         let is_body = part.filename.is_none() && (reads_as_text || is_invitation) && !is_composite(&content_type);
         Self { part, content_type, is_body, is_embedded: false }
     }
@@ -199,17 +203,15 @@ impl<'p> Leaf<'p> {
         self.part.content_id.as_deref().map(|id| id.trim_matches(['<', '>']))
     }
 
-    fn write(mut self, is_whole_mail: bool, out: &mut Vec<u8>) -> Result<()> {
+    fn write(mut self, out: &mut Vec<u8>) -> Result<()> {
         let bytes = match &self.part.content {
             Content::Text(text) if self.is_body => {
-                // Only quoted-printable can say that the last line of a mail has no line end.
-                let is_open = is_whole_mail && !text.is_empty() && !text.ends_with('\n');
-                if is_open || !transfer::is_7bit(text.as_bytes()) {
-                    self.write_header("quoted-printable", out)?;
-                    transfer::encode_quoted_printable(text.as_bytes(), out);
-                } else {
+                if transfer::is_7bit(text.as_bytes()) {
                     self.write_header("7bit", out)?;
                     transfer::write_crlf(text.as_bytes(), out);
+                } else {
+                    self.write_header("quoted-printable", out)?;
+                    transfer::encode_quoted_printable(text.as_bytes(), out);
                 }
                 return Ok(());
             }

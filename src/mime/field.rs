@@ -43,11 +43,18 @@ pub fn format_date(time: Timestamp) -> String {
 }
 
 /// Writes a user's text as one field, whatever it holds. Bcc is never written.
+/// A Date may also be given in ISO 8601, or in milliseconds as JMSTimestamp is.
 pub(super) fn write(name: &str, value: &str, out: &mut Vec<u8>) -> Result<()> {
     if !Headers::is_name(name) {
         return Err(Failure::message("composing the mail", format!("{name:?} cannot be the name of a header")));
     }
     if is_blind(name) {
+        return Ok(());
+    }
+    if name.eq_ignore_ascii_case("date")
+        && let Some(time) = value.parse().map_or_else(|_| value.parse().ok(), |ms| Timestamp::from_millisecond(ms).ok())
+    {
+        fold(name, &format_date(time), out);
         return Ok(());
     }
     let addresses = if Address::is_header(name) { Address::parse_valid(name, value)? } else { Vec::new() };

@@ -72,12 +72,12 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
     if children.is_empty() {
         let mut part = Part::new(headers, content_type, body);
         // An invitation holds more than the text beside it, so it is not just another form of that.
-        let is_alternative = parent == "multipart/alternative" && part.content_type != "text/calendar";
-        if part.role == Role::OtherText && !is_alternative && !parts.is_empty() {
+        let is_invitation = part.content_type == "text/calendar" && !parent.is_empty();
+        if is_invitation || (part.role == Role::OtherText && parent != "multipart/alternative" && !parts.is_empty()) {
             part.role = Role::Attachment;
         }
-        let is_unnamed_resource = parent == "multipart/related" && part.filename.is_none();
-        if is_unnamed_resource && part.content_type.starts_with("image/") {
+        let is_file = || part.filename.is_some() || headers.parameterized("content-disposition").value == "attachment";
+        if parent == "multipart/related" && is_picture(&part) && !is_file() {
             part.role = Role::Inline;
         }
         parts.push(part);
@@ -100,10 +100,11 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
     Ok(())
 }
 
-/// The entities between the boundary lines, or none if there is no such line. The closing line may be missing.
+/// The entities between the boundary lines, or none if there is no such line.
+/// The closing line may be missing, or come too early, as when nested parts share one boundary.
 fn split<'a>(body: &'a [u8], boundary: &str) -> Vec<&'a [u8]> {
     let delimiter = format!("--{boundary}");
-    let (mut children, mut start) = (Vec::new(), None);
+    let (mut children, mut start, mut is_closed) = (Vec::new(), None, false);
     for at in memmem::find_iter(body, &delimiter).filter(|&at| at == 0 || body[at - 1] == b'\n') {
         let after = at + delimiter.len();
         let rest_of_line = lines(&body[after..]).next().unwrap_or_default();
@@ -112,31 +113,43 @@ fn split<'a>(body: &'a [u8], boundary: &str) -> Vec<&'a [u8]> {
             b"--" => true,
             _ => continue,
         };
-        children.extend(start.and_then(|start| body.get(start..at)).map(without_line_end));
-        if is_closing || children.len() > limits::MIME_PARTS {
+        let child = start.and_then(|start| body.get(start..at)).map(without_line_end);
+        children.extend(child.filter(|child| !(is_closed && child.trim_ascii().is_empty())));
+        if children.len() > limits::MIME_PARTS || (is_closing && start.is_none()) {
             return children;
         }
-        start = Some(after + rest_of_line.len());
+        (start, is_closed) = (Some(after + rest_of_line.len()), is_closing);
     }
-    children.extend(start.map(|start| &body[start..]).filter(|last| !last.trim_ascii().is_empty()));
+    // What follows the closing line is no part, unless it says that it is.
+    let is_part = |last: &&[u8]| {
+        if is_closed { Headers::parse(last).contains("content-type") } else { !last.trim_ascii().is_empty() }
+    };
+    children.extend(start.map(|start| &body[start..]).filter(is_part));
     children
 }
 
 /// A picture belongs to the HTML only if that can show it. Any other is an attachment.
 fn find_inline_pictures(parts: &mut [Part]) {
-    let is_candidate = |part: &Part| part.content_type.starts_with("image/");
-    if !parts.iter().any(is_candidate) {
+    if !parts.iter().any(is_picture) {
         return;
     }
     let pages: Vec<_> = parts.iter().filter(|part| part.role == Role::Html).map(Part::text).collect();
     let shown: HashSet<_> = pages.iter().flat_map(|html| references(html)).collect();
-    for part in parts.iter_mut().filter(|part| is_candidate(part)) {
+    for part in parts.iter_mut().filter(|part| is_picture(part)) {
         if pages.is_empty() {
             part.role = Role::Attachment;
         } else if part.content_id.as_ref().is_some_and(|id| shown.contains(id)) {
             part.role = Role::Inline;
         }
     }
+}
+
+/// Many libraries give every file the type `application/octet-stream`.
+fn is_picture(part: &Part) -> bool {
+    let extension = part.filename.as_ref().and_then(|name| name.rsplit('.').next()).unwrap_or_default();
+    part.content_type.starts_with("image/")
+        || (part.content_type == "application/octet-stream"
+            && ["png", "jpg", "jpeg", "gif"].iter().any(|known| known.eq_ignore_ascii_case(extension)))
 }
 
 fn within(count: usize, limit: usize, what: &str) -> Result<()> {

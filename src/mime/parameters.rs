@@ -20,13 +20,14 @@ pub struct Parameterized {
 impl Parameterized {
     pub fn parse(text: &str) -> Self {
         let text = text.trim_start();
-        let (value, mut rest) = text.split_at(text.find([';', ' ', '\t', '(']).unwrap_or(text.len()));
+        let end = text.find([';', ' ', '\t', '(']).unwrap_or(text.len());
+        let (value, mut rest) = text.split_at(if starts_with_parameter(text) { 0 } else { end });
         let mut plain = Vec::new();
         let mut split = BTreeMap::<String, BTreeMap<u32, Piece>>::new();
         while let Some((before, after)) = rest.split_once('=') {
             let name = before.trim_end().rsplit([';', ' ', '\t', ')']).next().unwrap_or_default().to_ascii_lowercase();
             let text;
-            (text, rest) = parameter_value(after.trim_start());
+            (text, rest) = parameter_value(&name, after.trim_start());
             match name.split_once('*') {
                 Some((name, suffix)) => {
                     let number = suffix.trim_end_matches('*').parse().unwrap_or(0);
@@ -55,6 +56,12 @@ impl Parameterized {
     /// Whether the value has the form `type/subtype`.
     pub fn is_media_type(&self) -> bool {
         self.value.split_once('/').is_some_and(|(main, sub)| is_token(main) && is_token(sub))
+    }
+
+    /// Whether the type is text, JSON or XML.
+    pub fn is_textual(&self) -> bool {
+        let forms = ["/json", "+json", "/xml", "+xml"];
+        self.value.starts_with("text/") || forms.iter().any(|form| self.value.ends_with(form))
     }
 }
 
@@ -109,9 +116,13 @@ fn join(pieces: &BTreeMap<u32, Piece>) -> String {
 }
 
 /// The value with which `text` starts, and what follows it.
-fn parameter_value(text: &str) -> (String, &str) {
+fn parameter_value<'a>(name: &str, text: &'a str) -> (String, &'a str) {
     let Some(quoted) = text.strip_prefix('"') else {
-        // Some senders leave a file name with spaces unquoted.
+        // Some senders forget a semicolon, and some leave a file name with spaces unquoted.
+        let (word, rest) = text.split_at(text.find([';', ' ', '\t']).unwrap_or(text.len()));
+        if !name.contains("name") && starts_with_parameter(rest.trim_start()) {
+            return (word.to_owned(), rest);
+        }
         let (value, rest) = text.split_at(text.find(';').unwrap_or(text.len()));
         let value = value.trim_end();
         let commented = value.strip_suffix(')').and_then(|value| value.split_once(" ("));
@@ -128,6 +139,10 @@ fn parameter_value(text: &str) -> (String, &str) {
         }
     }
     (value, characters.as_str())
+}
+
+fn starts_with_parameter(text: &str) -> bool {
+    text.trim_start_matches(|c: char| c.is_ascii_alphabetic()).starts_with('=')
 }
 
 fn is_token(text: &str) -> bool {

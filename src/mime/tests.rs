@@ -43,6 +43,7 @@ fn damaged_structure_keeps_its_text() {
         ("Subject: s\r\nno blank line\r\n\r\nmore", "no blank line\n\nmore"),
         ("Subject: s\r\nhttp://example.com", "http://example.com"),
         ("From ann@x Mon Jan  1 10:00:00 2024\nSubject: s\n\nmbox", "mbox"),
+        ("Content-Type: multipart/mixed; boundary=x charset=utf-8\n\n--x\n\nno semicolon", "no semicolon"),
         ("no header at all\r\n", "no header at all\n"),
         ("Content-Type: text\r\n\r\nbad type", "bad type"),
         ("Subject: no body", ""),
@@ -51,6 +52,18 @@ fn damaged_structure_keeps_its_text() {
     ] {
         assert_eq!(text_of(raw.as_bytes()), text, "{raw}");
     }
+}
+
+#[test]
+fn an_early_closing_line_hides_no_attachment() {
+    let nested = multipart("mixed", &[&multipart("mixed", &[PLAIN]), PHOTO]);
+    let closed = multipart("mixed", &[PLAIN]);
+    for raw in [nested, format!("{closed}{PHOTO}\r\n--mixed--\r\n"), format!("{closed}{PHOTO}")] {
+        let mail = Mail::parse(raw.as_bytes()).unwrap();
+        assert_eq!(mail.body(Role::Plain).as_deref(), Some("plain"), "{raw}");
+        assert_eq!(*mail.parts().last().unwrap().bytes(), *b"png", "{raw}");
+    }
+    assert_eq!(roles(&format!("{closed}\r\n--mixed--\r\nNote: an epilogue")), [Role::Plain]);
 }
 
 #[test]
@@ -94,6 +107,10 @@ fn charsets_and_their_aliases_are_read() {
         ("charset=CP949", b"\xc7\xd1", "한"),
         ("charset=iso-2022-kr", b"\x1b$)Ca\x0eGQ\x0fb", "a한b"),
         ("charset=iso-2022-jp", b"\x1b$BF|K\\\x1b(B", "日本"),
+        ("charset=koi8-r format=flowed", b"\xc4\xc1", "да"),
+        ("charset='cp-1251'", b"\xe4\xe0", "да"),
+        ("charset=ISO8859_2", b"\xa3", "Ł"),
+        ("", b"\xef\xbb\xbfa", "a"),
         ("charset=cp932", b"\x93\xfa", "日"),
         ("charset=gb2312", b"\xd6\xd0", "中"),
         ("charset=big5", b"\xa4\xa4", "中"),
@@ -169,6 +186,8 @@ fn file_names_are_decoded_and_lose_their_directory() {
         let raw = encoded(&format!("Content-Disposition: attachment; {parameters}"), b"");
         assert_eq!(Mail::parse(&raw).unwrap().parts()[0].filename.as_deref(), Some(name));
     }
+    let no_disposition = Mail::parse(b"Content-Disposition: filename=a b=c.pdf\n\n").unwrap();
+    assert_eq!(no_disposition.parts()[0].filename.as_deref(), Some("a b=c.pdf"));
 }
 
 #[test]
@@ -181,7 +200,11 @@ fn the_body_is_told_from_the_attachments() {
     assert_eq!(roles(&multipart("mixed", &[HTML, PLAIN])), [Html, Attachment]);
     let invitation = "Content-Type: text/calendar; method=REQUEST\r\n\r\nBEGIN";
     assert_eq!(roles(&multipart("alternative", &[PLAIN, HTML, invitation])), [Plain, Html, Attachment]);
+    assert_eq!(roles(&multipart("alternative", &[invitation, PLAIN])), [Plain, Attachment]);
     assert_eq!(roles(invitation), [OtherText]);
+    let untyped = LOGO.replace("image/png", "application/octet-stream");
+    let unnamed = "Content-Type: image/png\r\nContent-Disposition: attachment\r\n\r\npng";
+    assert_eq!(roles(&multipart("related", &[HTML, &untyped, unnamed])), [Html, Inline, Attachment]);
     let signature = "Content-Type: application/pgp-signature\r\n\r\nsig";
     assert_eq!(roles(&multipart("signed", &[PLAIN, signature])), [Plain, Attachment]);
     assert_eq!(roles(&multipart("digest", &["\r\nSubject: one\r\n\r\ntext"])), [Attachment]);
@@ -247,6 +270,27 @@ fn the_structure_follows_from_the_parts() {
 }
 
 #[test]
+fn a_clean_text_goes_as_it_is_with_its_last_line_ended() {
+    for (text, end) in [
+        ("a=b", "7bit\r\n\r\na=b\r\n"),
+        ("a\n", "7bit\r\n\r\na\r\n"),
+        ("", "7bit\r\n\r\n"),
+        ("é", "quoted-printable\r\n\r\n=C3=A9=\r\n"),
+    ] {
+        let raw = compose(&[], vec![DraftPart::text("text/plain", text)]).unwrap();
+        assert!(raw.ends_with(end), "{raw}");
+    }
+}
+
+#[test]
+fn a_date_goes_out_in_the_form_of_mail() {
+    for date in ["1719828000000", "2024-07-01T12:00:00+02:00", "Mon, 1 Jul 2024 10:00:00 +0000"] {
+        let raw = compose(&[("Date", date)], vec![]).unwrap();
+        assert!(raw.starts_with("Date: Mon, 1 Jul 2024 10:00:00 +0000\r\n"), "{raw}");
+    }
+}
+
+#[test]
 fn bad_base64_is_not_mailed() {
     let part =
         |text: &'static str| DraftPart { content: Content::Base64(text.into()), ..DraftPart::file("a/b", "f", vec![]) };
@@ -303,7 +347,9 @@ fn a_composed_mail_reads_back_the_same() {
             parts.push(DraftPart { content: content[dice.below(2)].clone(), ..DraftPart::file("a/b", name, bytes) });
         }
 
+        let is_ended = parts.len() == 1 && transfer::is_7bit(plain.as_bytes()) && !plain.is_empty();
         let raw = compose(&[("Subject", &subject), ("To", &to.to_string())], parts).unwrap();
+        let plain = if is_ended && !plain.ends_with('\n') { plain + "\n" } else { plain };
         assert!(raw.ends_with("\r\n"), "seed {seed}");
         let is_sound = |line: &str| line.len() <= 998 && line.bytes().all(|b| b == b'\t' || (b' '..=b'~').contains(&b));
         assert!(raw.split("\r\n").all(is_sound), "seed {seed}: {raw}");

@@ -37,7 +37,15 @@ pub struct Raw;
 
 impl InboundTransformer for MailToText {
     fn transform(&mut self, mail: &Mail<'_>) -> Result<Message> {
-        if let Some(part) = mail.parts().iter().find(|part| part.role == Role::Attachment) {
+        let text_of = |part: Option<&Part>| part.and_then(|part| mail.body(part.role)).unwrap_or_default();
+        let mut body = mail.parts().first();
+        let mut text = text_of(body);
+        let lacks_plain_text = text.trim().is_empty() || body.is_some_and(|part| part.role == Role::Html);
+        // Some senders leave the plain alternative blank.
+        let takes_html = lacks_plain_text && mail.body(Role::Html).is_some_and(|html| shows_text(&html));
+        // Where there are no words, a picture in the HTML is all that the mail has to say.
+        let least_lost = if lacks_plain_text && !takes_html { Role::Inline } else { Role::Attachment };
+        if let Some(part) = mail.parts().iter().find(|part| part.role >= least_lost) {
             let cause =
                 format!("it has an attachment of type {}, which a text message cannot carry", part.content_type);
             let able = if mail.parts().first().is_some_and(is_other_body) {
@@ -47,11 +55,7 @@ impl InboundTransformer for MailToText {
             };
             return Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)));
         }
-        let text_of = |part: Option<&Part>| part.and_then(|part| mail.body(part.role)).unwrap_or_default();
-        let mut body = mail.parts().first();
-        let mut text = text_of(body);
-        // Some senders leave the plain alternative blank.
-        if text.trim().is_empty() && mail.body(Role::Html).is_some_and(|html| shows_text(&html)) {
+        if takes_html {
             body = mail.parts().iter().find(|part| part.role == Role::Html);
             text = text_of(body);
         }
@@ -97,7 +101,8 @@ impl OutboundTransformer for PartsToMail {
             _ => {
                 refuse_java_body(message)?;
                 let whole = self.decoding.part(message);
-                if !payload::is_text(&whole) && message.property("filename").is_some() {
+                let may_be_parts = message.body.as_bytes().trim_ascii_start().starts_with(b"[");
+                if !payload::is_text(&whole) && (message.property("filename").is_some() || !may_be_parts) {
                     return Ok(draft(vec![whole]));
                 }
                 let parts = match self.decoding.text(message) {

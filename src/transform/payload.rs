@@ -23,19 +23,17 @@ impl Decoding {
     /// The body as a part of a mail: text, or else an attachment with its exact bytes.
     pub fn part<'a>(&self, message: &'a Message) -> DraftPart<'a> {
         let stated = self.content_type(message);
-        let media_type = stated.map(|stated| Parameterized::parse(stated).value);
+        let media_type = Parameterized::parse(stated.unwrap_or("text/plain"));
         let filename = message.property("filename").filter(|name| !name.is_empty());
-        let text = match (&message.body, media_type.as_deref()) {
-            (Body::Bytes(_), _) if filename.is_some() => None,
-            (Body::Bytes(_), Some(media_type)) if !is_textual(media_type) => None,
-            (_, None | Some("text/plain" | "text/html")) => self.text(message),
+        let text = match (&message.body, media_type.value.as_str()) {
+            (Body::Bytes(_), _) if filename.is_some() || !media_type.is_textual() => None,
+            (_, "text/plain" | "text/html") => self.text(message),
             _ => self.text(message).filter(|_| filename.is_none()),
         };
         match text {
             Some(text) => DraftPart::text(stated.unwrap_or("text/plain"), text),
             None => {
-                let unnamed =
-                    if media_type.as_deref() == Some(super::WHOLE_MAIL) { "message.eml" } else { "attachment" };
+                let unnamed = if media_type.value == super::WHOLE_MAIL { "message.eml" } else { "attachment" };
                 let content_type = stated.unwrap_or("application/octet-stream");
                 DraftPart::file(content_type, filename.unwrap_or(unnamed), message.body.as_bytes())
             }
@@ -61,16 +59,13 @@ impl Decoding {
             message.property("MM_MESSAGE_CONTENT_TYPE"),
             message.content_type.as_deref(),
         ];
-        // Mule says */* for "unknown".
-        sources.into_iter().flatten().find(|stated| !stated.is_empty() && !stated.starts_with("*/*"))
+        // Mule says */* for "unknown", and application/java for a String.
+        let is_known = |stated: Parameterized| stated.is_media_type() && stated.value != "application/java";
+        sources.into_iter().flatten().find(|stated| is_known(Parameterized::parse(stated)))
     }
 }
 
 /// Whether `Decoding::part` has found the body to be text.
 pub fn is_text(part: &DraftPart) -> bool {
     matches!(part.content, Content::Text(_))
-}
-
-fn is_textual(media_type: &str) -> bool {
-    media_type.starts_with("text/") || ["/json", "+json", "/xml", "+xml"].iter().any(|end| media_type.ends_with(end))
 }

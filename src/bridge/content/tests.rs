@@ -147,6 +147,21 @@ fn a_blank_plain_alternative_hides_no_text() {
 }
 
 #[test]
+fn a_picture_without_words_is_not_dropped() {
+    let mail = |plain| {
+        format!(
+            "Content-Type: multipart/alternative; boundary=a\n\n--a\n\n{plain}\n--a\n\
+             Content-Type: multipart/related; boundary=r\n\n--r\nContent-Type: text/html\n\n<img src='cid:scan'>\n--r\n\
+             Content-Type: image/png\nContent-ID: <scan>\n\npng"
+        )
+    };
+    for class in ["transformer-class='TextMessageTransformer'", "transformer-class='GenericTextMessageTransformer'"] {
+        assert!(sort(class, "", &mail("")).unwrap_err().remedy.unwrap().contains("MultipartTransformer"));
+        assert_eq!(deliver(class, "", &mail("words")).body, text("words"));
+    }
+}
+
+#[test]
 fn both_multipart_forms_go_out_as_they_came_in() {
     let json = r#"[{"content-type":"text/plain","content":"a < b"},{"content-type":"application/pdf","filename":"a.pdf","encoding":"base64","content":"AAEC/w=="}]"#;
     let class = "transformer-class='MultipartTransformer'";
@@ -267,6 +282,24 @@ fn bytes_are_text_or_an_attachment() {
         let part = Mail::parse(&data).unwrap().parts()[0].clone();
         assert_eq!((part.content_type.as_str(), part.filename.as_deref()), expected);
         assert_eq!(part.bytes(), if part.filename.is_some() { bytes } else { "café".as_bytes() });
+    }
+}
+
+#[test]
+fn only_a_textual_type_makes_a_body() {
+    let ascii = || Body::Bytes(b"a\nb".into());
+    for (class, body, stated, sent, content) in [
+        ("TextMessage", text("a\nb"), "application/json", "application/json", "a\r\nb\r\n"),
+        ("TextMessage", text("a\nb"), "application/java; charset=UTF-8", "text/plain", "a\r\nb\r\n"),
+        ("TextMessage", ascii(), "text", "text/plain", "a\r\nb\r\n"),
+        ("TextMessage", text("a\nb"), "application/pdf", "application/pdf", "a\nb"),
+        ("Multipart", ascii(), "application/pdf", "application/pdf", "a\nb"),
+    ] {
+        let mut composer = composer(&format!("transformer-class='{class}Transformer'"), &addressed());
+        let request = Message { content_type: Some(stated.into()), ..Message::new(body) };
+        let data = composer.compose(&request, "1").unwrap().submission.data;
+        let part = Mail::parse(&data).unwrap().parts()[0].clone();
+        assert_eq!((part.content_type.as_str(), &*part.bytes()), (sent, content.as_bytes()), "{stated}");
     }
 }
 

@@ -147,7 +147,7 @@ fn survive_poison(mut program: Command, class: &str) {
     let process = Process::with_config(&mut program, &config);
 
     assert_eq!(BROKER.take(&received, 1)[0].header("mailSubject"), Some("harmless"));
-    assert_eq!(target.wait_for(1)[0].text(), "fine");
+    assert_eq!(target.wait_for(1)[0].text(), "fine\n");
     assert_eq!(BROKER.take(&format!("{queue}.errors"), 1)[0].text(), "poison");
     assert_eq!(source.wait_for(1)[0].subject(), "poison");
     process.stop();
