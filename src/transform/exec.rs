@@ -117,14 +117,19 @@ impl Running {
         }
     }
 
-    /// Closes its input, and kills it unless it then exits.
+    /// Closes its input, and kills it with its group unless it then exits.
+    #[allow(unsafe_code, reason = "std cannot signal a group, and what hangs in a script is mostly a child of it")]
     fn end(&mut self) -> io::Result<std::process::ExitStatus> {
         let _ = self.socket.shutdown(Shutdown::Write);
         let closed = Instant::now();
         while self.child.try_wait()?.is_none() && closed.elapsed() < limits::TRANSFORM_STOP_GRACE {
             std::thread::sleep(Duration::from_millis(2));
         }
-        self.child.kill()?;
+        if self.child.try_wait()?.is_none() {
+            // SAFETY: no pointers are passed, and the id is still our child's, as that has not been reaped.
+            unsafe { libc::killpg(self.child.id().cast_signed(), libc::SIGKILL) };
+            self.child.kill()?;
+        }
         self.child.wait()
     }
 }
@@ -178,6 +183,30 @@ mod tests {
             assert_eq!(choosy("poison").unwrap_err().scope, Scope::Protected, "{fault}");
             assert!(choosy("mail").is_ok());
         }
+    }
+
+    #[test]
+    fn a_child_may_exit_after_each_answer() {
+        let mut ask =
+            child(r#"*) echo '{"content":"x","error":"","encoding":""}'; sleep 0.1; exit;;"#, &Stop::new().unwrap());
+        (0..3).for_each(|_| assert_eq!(ask("mail").unwrap().body, Body::Text("x".into())));
+    }
+
+    #[test]
+    fn a_display_name_reaches_the_child_quoted() {
+        let mut ask =
+            child(r#"*'"from":"\"boss@x.org,\" <evil@y.org>"'*) echo '{"content":null}';;"#, &Stop::new().unwrap());
+        assert_eq!(ask("From: =?utf-8?Q?boss@x.org=2C?= <evil@y.org>\n\n").unwrap().body, Body::Empty);
+    }
+
+    #[test]
+    fn a_hanging_child_takes_its_own_children_with_it() {
+        let command = ["sh", "-c", "sleep 100; :"].map(String::from);
+        let mut running = Program::new(&command, &Stop::new().unwrap()).start().unwrap();
+        running.end().unwrap();
+        running.socket.set_nonblocking(false).unwrap();
+        running.socket.set_read_timeout(Some(limits::TRANSFORM_TIMEOUT)).unwrap();
+        assert_eq!(running.socket.read(&mut [0]).unwrap(), 0);
     }
 
     #[test]

@@ -12,7 +12,7 @@ use super::{Decoding, InboundTransformer, OutboundTransformer, Outgoing};
 use crate::broker::{Body, Message};
 use crate::failure::{Failure, Result, Scope};
 use crate::limits;
-use crate::mime::{Content, Draft, Mail};
+use crate::mime::{Address, Content, Draft, Mail};
 use crate::stop::Stop;
 
 const INBOUND_PROBE: &str = r#"{"probe":true,"headers":{"from":"probe@mailbridge.invalid","to":"probe@mailbridge.invalid","subject":"probe"},"parts":[{"content-type":"text/plain","content":"probe"}]}"#;
@@ -56,10 +56,14 @@ impl<C: Channel> External<C> {
             Err(Failure { scope: Scope::Bridge | Scope::Protected, .. }) => {
                 Err(Failure { scope: Scope::Bridge, ..failure })
             }
-            _ => self.ask_once(&request, read).map_err(|failure| match failure.scope {
-                Scope::Protected => failure.remedy("it answers other requests, so mend it for this one"),
-                _ => failure,
-            }),
+            _ => {
+                // A child that exits after each answer must not be taken for one that this request kills.
+                self.channel.reset();
+                self.ask_once(&request, read).map_err(|failure| match failure.scope {
+                    Scope::Protected => failure.remedy("it answers other requests, so mend it for this one"),
+                    _ => failure,
+                })
+            }
         }
     }
 
@@ -68,7 +72,7 @@ impl<C: Channel> External<C> {
             let step = self.channel.step();
             let garbage = |cause| Failure::new(Scope::Protected, step, format!("its answer is not valid: {cause}"));
             let answer = Object::parse(&answer).map_err(garbage)?;
-            let Some(error) = answer.string("error").map_err(garbage)? else { return read(&answer).map_err(garbage) };
+            let Some(error) = answer.label("error").map_err(garbage)? else { return read(&answer).map_err(garbage) };
             let scope = if answer.raw("temporary") == Some("true") { Scope::Deferred } else { Scope::Message };
             Err(Failure::new(scope, step, excerpt(&error)))
         });
@@ -86,7 +90,11 @@ impl<C: Channel> InboundTransformer for External<C> {
             headers.entry(name.to_ascii_lowercase()).or_default().push(value);
         }
         let mut request = String::from(r#"{"headers":{"#);
-        headers.iter().for_each(|(name, values)| json::write_member(name, &values.join("\n"), &mut request));
+        for (name, values) in &headers {
+            // Merely decoded, a name with a comma or an @ in it would pass for an address of its own.
+            let addresses = Address::is_header(name).then(|| Address::join(&mail.headers().addresses(name)));
+            json::write_member(name, &addresses.unwrap_or_else(|| values.join("\n")), &mut request);
+        }
         json::close('}', &mut request);
         request += r#","parts":"#;
         json::write_parts(mail, &mut request);
@@ -146,7 +154,7 @@ fn read_message(answer: &Object) -> Read<Message> {
         Some(Content::Text(text)) => Body::Text(text.into_owned()),
         Some(binary) => Body::Bytes(binary.bytes().map_err(|failure| failure.cause)?.into_owned()),
     };
-    let content_type = answer.string("content-type")?.map(String::from);
+    let content_type = answer.label("content-type")?;
     Ok(Message { content_type, properties: answer.pairs("properties")?, ..Message::new(body) })
 }
 

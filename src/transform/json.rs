@@ -54,18 +54,18 @@ pub fn close(bracket: char, out: &mut String) {
 }
 
 pub fn read_parts(text: &str) -> Result<Vec<DraftPart<'_>>, String> {
-    let entries: Vec<BTreeMap<String, &RawValue>> = serde_json::from_str(text).map_err(describe)?;
+    let entries: Vec<&RawValue> = serde_json::from_str(text).map_err(describe)?;
     if entries.is_empty() {
         return Err("it has no part".to_owned());
     }
     let parts = entries.into_iter().zip(1..).map(|(entry, number)| {
-        let entry = Object(entry);
         let read = || {
+            let entry = Object::parse(entry.get())?;
             Ok(DraftPart {
                 content: entry.content()?.ok_or("it has no \"content\"")?,
-                content_type: entry.string("content-type")?.unwrap_or_default().into_owned(),
-                filename: entry.string("filename")?.filter(|name| !name.is_empty()).map(Cow::into_owned),
-                content_id: entry.string("content-id")?.map(Cow::into_owned),
+                content_type: entry.label("content-type")?.unwrap_or_default(),
+                filename: entry.label("filename")?,
+                content_id: entry.label("content-id")?,
             })
         };
         read().map_err(|cause: String| format!("part {number}: {cause}"))
@@ -96,7 +96,7 @@ impl<'a> Object<'a> {
     }
 
     /// A member that is a string, null or missing.
-    pub fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>, String> {
+    fn string(&self, name: &str) -> Result<Option<Cow<'a, str>>, String> {
         let raw = self.raw(name).unwrap_or("null");
         if let Some(inner) = raw.strip_prefix('"').and_then(|raw| raw.strip_suffix('"'))
             && !inner.contains('\\')
@@ -107,10 +107,15 @@ impl<'a> Object<'a> {
         Ok(text.map(Cow::Owned))
     }
 
+    /// As `string`, but an empty one counts as missing: Go and protobuf write those for fields that are not set.
+    pub fn label(&self, name: &str) -> Result<Option<String>, String> {
+        Ok(self.string(name)?.filter(|text| !text.is_empty()).map(Cow::into_owned))
+    }
+
     /// The members `content` and `encoding`.
     pub fn content(&self) -> Result<Option<Content<'a>>, String> {
         let content = self.string("content")?;
-        match self.string("encoding")?.as_deref() {
+        match self.label("encoding")?.as_deref() {
             None => Ok(content.map(Content::Text)),
             Some("base64") => Ok(content.map(Content::Base64)),
             Some(_) => Err("\"encoding\" can only be \"base64\"".to_owned()),

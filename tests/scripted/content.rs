@@ -1,9 +1,14 @@
 //! Mails that have stopped other bridges.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::scenario::Scenario;
+use crate::peer::tls;
+use crate::scenario::{Scenario, assert_mentions};
+use crate::support::Scratch;
 
 /// The parts that the multipart transformer makes of a mail with a text and this second part.
 fn parts_with(part: &str) -> Value {
@@ -57,4 +62,34 @@ fn an_attached_mail_stays_one_attachment_and_is_not_taken_for_the_body() {
     let parts = parts_with(&format!("Content-Type: message/rfc822\r\n\r\n{attached}"));
     assert_eq!((parts.as_array().unwrap().len(), &parts[0]["content"]), (2, &json!("outer text")));
     assert_eq!(parts[1]["content"], BASE64_STANDARD.encode(attached));
+}
+
+#[test]
+fn an_https_transformer_gets_mail_only_once_its_certificate_is_trusted() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://localhost:{}/", listener.local_addr().unwrap().port());
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten().filter_map(|socket| tls::acceptor().accept(socket).ok()) {
+            let mut stream = BufReader::new(stream);
+            loop {
+                let head = stream.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                let lengths =
+                    head.filter_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
+                let Some(length) = lengths.max() else { break };
+                let request: Value = serde_json::from_reader(stream.by_ref().take(length)).unwrap();
+                let answer =
+                    json!({"content": request["parts"][0]["content"].as_str().unwrap().to_uppercase()}).to_string();
+                write!(stream.get_mut(), "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{answer}", answer.len())
+                    .unwrap();
+            }
+        }
+    });
+    let scenario = Scenario::imap(&["one", "two"]).set("transformer-class", url).set("error-policy", "delete");
+    assert_mentions(&scenario.run_once().exits(1).log, &["asking the transformer at localhost", "certificate"]);
+    scenario.assert_outcome(&[], &["one", "two"]);
+
+    let scratch = Scratch::new();
+    let scenario = scenario.set("transformer-ca-file", scratch.write("ca.pem", tls::certificate()));
+    scenario.run_once().success();
+    scenario.assert_outcome(&["ONE", "TWO"], &[]);
 }
