@@ -12,13 +12,13 @@ use crate::{alone, in_parallel, sized};
 fn a_killed_bridge_loses_nothing() {
     let _lab = alone();
     let cases = [Case::all(), Case::inbound(Mode::Keep)].concat();
-    judge(&in_parallel(8, cases, |case, random| kill_repeatedly(case, sized(6, 70), random)));
+    judge(&mut in_parallel(8, cases, |case, random| kill_repeatedly(case, sized(6, 70), random)));
 }
 
 #[test]
 fn a_standby_takes_over_from_a_killed_bridge() {
     let _lab = alone();
-    judge(&in_parallel(9, Case::all(), |case, random| {
+    judge(&mut in_parallel(9, Case::all(), |case, random| {
         let (mut trial, kills) = (Trial::new(case), sized(2, 15));
         let mut holder = trial.start();
         holder.wait_for_log("started");
@@ -40,8 +40,8 @@ fn a_standby_takes_over_from_a_killed_bridge() {
 fn without_the_ledger_kills_repeat_mail() {
     let _lab = alone();
     let cases = Case::inbound(Mode::NoLedger);
-    let outcomes = in_parallel(6, cases, |case, random| kill_repeatedly(case, sized(12, 30), random));
-    judge(&outcomes);
+    let mut outcomes = in_parallel(6, cases, |case, random| kill_repeatedly(case, sized(12, 30), random));
+    judge(&mut outcomes);
     assert!(outcomes.iter().any(|outcome| outcome.case.broker == Broker::ActiveMq && outcome.repeated > 0));
 }
 

@@ -32,8 +32,8 @@ fn a_broken_connection_loses_nothing() {
     plans.sort_by_cached_key(|_| random.next());
     plans.truncate(sized(90, usize::MAX));
 
-    let outcomes = in_parallel(30, plans, |(case, link, fault, harm), _| suffer(case, link, fault, harm));
-    judge(&outcomes);
+    let mut outcomes = in_parallel(30, plans, |(case, link, fault, harm), _| suffer(case, link, fault, harm));
+    judge(&mut outcomes);
     // Some steps, such as waking from IDLE, depend on timing and may not come again.
     let struck: usize = outcomes.iter().map(|outcome| outcome.faults).sum();
     println!("{struck} of {} planned faults struck", outcomes.len());

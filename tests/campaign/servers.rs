@@ -28,7 +28,7 @@ fn a_killed_postfix_loses_nothing() {
 #[test]
 fn a_full_broker_loses_nothing() {
     let _lab = alone();
-    judge(&in_parallel(6, Case::inbound(Mode::Default), |case, _| {
+    judge(&mut in_parallel(6, Case::inbound(Mode::Default), |case, _| {
         let mut trial = Trial::with_queue(case, unique("full.campaign"));
         trial.feed(300);
         let bridge = trial.start();
@@ -43,7 +43,7 @@ fn a_full_broker_loses_nothing() {
 fn a_changed_uidvalidity_loses_nothing() {
     let _lab = alone();
     let cases = [Case::inbound(Mode::Default), Case::inbound(Mode::Keep)].concat();
-    judge(&in_parallel(12, cases, |case, _| {
+    judge(&mut in_parallel(12, cases, |case, _| {
         let (mut trial, changes) = (Trial::new(case), sized(1, 3));
         for _ in 0..changes {
             trial.feed(20);
@@ -103,5 +103,5 @@ fn kill_under_load(name: &str, servers: &[&str], cases: Vec<Case>, kills: usize)
         in_parallel(3, servers.to_vec(), |server, _| lab::control("up", server));
     }
     let fault = format!("SIGKILL of {name}");
-    judge(&in_parallel(9, trials, |(trial, bridge), _| trial.finish(bridge.unwrap(), &fault, kills)));
+    judge(&mut in_parallel(9, trials, |(trial, bridge), _| trial.finish(bridge.unwrap(), &fault, kills)));
 }

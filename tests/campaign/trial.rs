@@ -168,7 +168,8 @@ impl Trial {
 
     /// Lets the bridge finish, stops it, and counts.
     pub fn finish(mut self, bridge: Process, fault: &str, faults: usize) -> Outcome {
-        if (self.case.broker, self.case.route) == (Broker::Artemis, Route::Smtp) {
+        let is_from_artemis = (self.case.broker, self.case.route) == (Broker::Artemis, Route::Smtp);
+        if is_from_artemis {
             self.read_dead_letters();
         }
         let caught_up = self.catch_up();
@@ -187,7 +188,9 @@ impl Trial {
         }
         let repeated = self.arrived.values().map(|count| count.saturating_sub(1)).sum();
         let dead = self.arrived.values().filter(|&&count| count == 0).count();
-        let stuck = !caught_up || ended.code != Some(0);
+        let stuck = !(caught_up || is_from_artemis) || ended.code != Some(0);
+        let bodies = (0..self.fed).map(|number| body(number).trim_end().to_owned());
+        let withheld = bodies.filter(|body| is_from_artemis && !self.arrived.contains_key(body)).collect();
         let (case, mails, lost) = (self.case, self.fed, self.missing());
         let detail = format!("queue {}, user {}, exit {:?}\n{}", self.queue, self.mailbox.user, ended.code, ended.log);
         Outcome {
@@ -197,10 +200,12 @@ impl Trial {
             mails,
             lost,
             repeated,
-            dead,
+            kept: dead,
             bound: case.bound(),
             stuck,
             detail,
+            queue: self.queue,
+            withheld,
         }
     }
 

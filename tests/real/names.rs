@@ -22,7 +22,7 @@ fn a_name_with_a_slash_is_kept_for_a_later_consumer_on_every_broker() {
         let (source, sink, queue) = (Mailbox::new(), Mailbox::new(), format!("/queue/{}", unique("slash")));
         source.put(text_mail("test", "one\n"));
         run_once(&swiftlet(broker, [inbound(&source, "imap", &queue)])).success();
-        run_once(&swiftlet(broker, [outbound(&queue).pair("default-header", "to", &sink.address())])).success();
+        run_once(&swiftlet(broker, [outbound(&queue).pair("default-header", "to", sink.address())])).success();
         assert_eq!(sink.wait_for(1)[0].text(), "one\n");
     });
 }
