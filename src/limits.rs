@@ -90,6 +90,8 @@ pub const BACKLOG_BYTES: usize = 8 * MIB;
 pub const RECEIPT_TIMEOUT: Duration = Duration::from_secs(60);
 /// The same, for a bridge that respects flow control.
 pub const FLOW_CONTROL_TIMEOUT: Duration = Duration::from_secs(600);
+/// The same, for a transaction of several mails, which are then sent singly.
+pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 // Delivery
 

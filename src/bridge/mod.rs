@@ -1,16 +1,17 @@
 //! The loops that move mail, and the rules that keep it from being lost.
 
+mod backoff;
 pub mod content;
 mod inbound;
 pub mod intake;
 pub mod names;
 mod outbound;
 pub mod policy;
+pub mod records;
 mod seat;
 
 use std::sync::Arc;
 
-pub use outbound::records;
 pub use seat::Seat;
 
 use crate::broker::BrokerOptions;

@@ -19,7 +19,7 @@ pub struct Batch {
     sends: Step,
     records: Step,
     acks: Vec<Ack>,
-    /// Where the sends go, for error messages.
+    /// Where the sends go.
     pub(super) destinations: Vec<Destination>,
 }
 
@@ -72,6 +72,10 @@ impl Batch {
         self.sends.wire.len() + self.records.wire.len()
     }
 
+    pub fn is_transaction(&self) -> bool {
+        self.is_transaction
+    }
+
     pub fn is_empty(&self) -> bool {
         self.destinations.is_empty() && self.acks.is_empty()
     }
@@ -92,7 +96,7 @@ impl Batch {
         }
         headers::write_destination(&mut step.wire, self.dialect, "destination-type", destination);
         headers::write_message(&mut step.wire, self.dialect, message, self.java_text);
-        if self.destinations.len() < 4 && !self.destinations.contains(destination) {
+        if !self.destinations.contains(destination) {
             self.destinations.push(destination.clone());
         }
     }

@@ -206,7 +206,7 @@ fn throttling_wait(words: &str) -> Option<Duration> {
         let (_, millis) = units.into_iter().find(|(unit, _)| pair[1].starts_with(unit))?;
         Some(Duration::from_millis(pair[0].parse::<u64>().ok()?.saturating_mul(millis)))
     });
-    Some(stated.unwrap_or(Duration::from_secs(60)).min(limits::THROTTLE_WAIT))
+    Some(stated.unwrap_or(Duration::from_secs(60)).clamp(Duration::from_secs(1), limits::THROTTLE_WAIT))
 }
 
 #[cfg(test)]
@@ -217,6 +217,7 @@ mod tests {
     fn a_throttling_server_is_left_alone_for_the_time_that_it_names() {
         let wait = |words| throttling_wait(words).map(|wait| wait.as_millis());
         assert_eq!(wait("BAD Request is throttled. Suggested Backoff Time: 299961 milliseconds"), Some(299_961));
+        assert_eq!(wait("BAD Request is throttled. Suggested Backoff Time: 0 milliseconds"), Some(1_000));
         assert_eq!(wait("NO Throttled, try again in 2 minutes."), Some(120_000));
         assert_eq!(wait("BYE Account exceeded command or bandwidth limits"), Some(60_000));
         assert_eq!(wait("NO throttled for 99999999999999999 minutes"), Some(3_600_000));

@@ -80,7 +80,9 @@ fn priority_persistence_and_lifetime_reach_the_broker() {
         assert_eq!(message.header("priority"), Some("8"));
         assert_ne!(message.header("persistent"), Some("true"));
         match broker {
-            Broker::RabbitMq => assert_eq!(message.header("expiration"), Some("600000")),
+            Broker::RabbitMq => {
+                assert!((590_000..=600_000).contains(&message.header("expiration").unwrap().parse::<u32>().unwrap()));
+            }
             _ => {
                 let expires = message.header("expires").unwrap().parse::<u64>().unwrap() / 1000;
                 assert!((unix_time()..=unix_time() + 601).contains(&expires));

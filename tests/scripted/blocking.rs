@@ -49,6 +49,31 @@ fn a_message_over_which_the_relay_hangs_up_lets_the_others_go_first() {
 }
 
 #[test]
+fn a_relay_that_never_says_whether_it_took_a_mail_gets_three_copies_and_then_one_for_each_retry() {
+    let scenario = Scenario::smtp(&["one"]).set("retryinterval", 200);
+    scenario.server.always("^MESSAGE", hang_up(""));
+    let bridge = scenario.run();
+    bridge.wait_for_log("deferred");
+    scenario.server.behave();
+    scenario.wait_for(&["one"]);
+    assert!((4..=6).contains(&scenario.server.heard("^MESSAGE").len()));
+}
+
+#[test]
+fn mails_whose_copies_the_broker_refuses_count_towards_the_bound_on_repeats() {
+    let scenario = Scenario::smtp(&[]).set("retryinterval", 20);
+    (0..30).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
+    scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
+    scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
+    let _bridge = scenario.run();
+    scenario.server.wait_to_hear("^MESSAGE", 16);
+    scenario.broker.wait_to_hear("^SEND", 100);
+    assert_eq!(scenario.mails().len(), 16);
+    scenario.broker.behave();
+    wait_until("each has gone once", || scenario.bodies("errors").len() == 30 && scenario.mails().len() == 30);
+}
+
+#[test]
 fn retries_take_turns_with_new_messages() {
     let scenario = Scenario::smtp(&["later"; 5]).set("retryinterval", 10).set("max-rate", "20/s");
     scenario.server.always("^RCPT.*later", reply("451 4.3.0 not now"));

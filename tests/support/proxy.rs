@@ -160,8 +160,9 @@ impl Link {
                 shared.struck.store(true, SeqCst);
             }
             drop(gate);
-            if !self.muted.load(SeqCst) {
-                to.write_all(data).ok();
+            // A server that has stopped reading learns that its client has gone only from a failed write.
+            if !self.muted.load(SeqCst) && to.write_all(data).is_err() {
+                break;
             }
         }
         let _gate = self.gate.lock().unwrap();

@@ -16,7 +16,7 @@ use quota::Quota;
 use triage::Triage;
 
 use super::names::IntakeNames;
-use super::{Seat, policy};
+use super::{Seat, backoff};
 use crate::broker::{BrokerOptions, Destination, Message};
 use crate::config;
 use crate::failure::{Failure, Result};
@@ -103,7 +103,7 @@ pub fn run(
         quota: Quota::new(settings.max_mails.filter(|_| !seat.once), settings.interval),
         validity: None,
     };
-    policy::persist(seat, settings.interval.min(LONGEST_PAUSE), || intake.session(broker))
+    backoff::persist(seat, settings.interval.min(LONGEST_PAUSE), || intake.session(broker))
 }
 
 impl Intake<'_> {
@@ -151,6 +151,7 @@ impl Intake<'_> {
             let Summary { published, waiting } = Pass::new(self, link, mailbox).run(listing)?;
             self.tend(link)?;
             if published == 0 || self.seat.stop.is_requested() {
+                self.triage.is_cramped &= waiting > 0;
                 return Ok(waiting);
             }
             // The next listing retires the ledger's entries. Some POP3 servers refuse a login so soon, and it can wait.

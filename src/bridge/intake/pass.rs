@@ -8,7 +8,7 @@ use super::triage::Turn;
 use super::{Handled, Intake, Link};
 use crate::bridge::policy::{self, MailFate};
 use crate::broker::{Batch, Ticket};
-use crate::failure::{Failure, Result, Scope};
+use crate::failure::{Failure, Result};
 use crate::id::digest;
 use crate::limits;
 use crate::mail::{Content, Disposal, Fetched, Listed, Listing, MailId, Mailbox, Protocol};
@@ -44,6 +44,7 @@ struct OpenBatch {
 struct SentBatch {
     ticket: Ticket,
     bytes: usize,
+    is_transaction: bool,
     mails: Vec<Taken>,
 }
 
@@ -184,7 +185,7 @@ impl<'a, 'b> Pass<'a, 'b> {
                 let failure = self.intake.handler.too_large(&start, &self.mail_id(id, 0));
                 self.fail(id, number, &start, &failure)?;
             }
-            Content::Refused(failure) => self.fail(id, number, &[], &Failure { scope: Scope::Deferred, ..failure })?,
+            Content::Refused(failure) => self.fail(id, number, &[], &failure)?,
             Content::Gone => {}
         }
         let is_due = |open: &OpenBatch| {
@@ -239,8 +240,9 @@ impl<'a, 'b> Pass<'a, 'b> {
         // where it can be laid at a batch's door.
         let polled = self.link.poll();
         if let Some(OpenBatch { batch, records, mails, .. }) = self.open.take_if(|_| polled.is_ok()) {
-            let bytes = batch.bytes();
-            self.in_flight.push_back(SentBatch { ticket: self.link.submit(batch, &records), bytes, mails });
+            let (bytes, is_transaction) = (batch.bytes(), batch.is_transaction());
+            let ticket = self.link.submit(batch, &records);
+            self.in_flight.push_back(SentBatch { ticket, bytes, is_transaction, mails });
         }
         let rewrite =
             allowed > 0 && self.link.needs_rewrite(self.intake.live_records() + (allowed + 1) * limits::BATCH_MAILS);
@@ -257,9 +259,19 @@ impl<'a, 'b> Pass<'a, 'b> {
     }
 
     fn settle_oldest(&mut self) -> Result<()> {
-        let Some(SentBatch { ticket, mails, .. }) = self.in_flight.pop_front() else { return Ok(()) };
-        let intake = &mut *self.intake;
-        if let Err(failure) = self.link.connection.confirm(ticket) {
+        let Some(SentBatch { ticket, is_transaction, mails, .. }) = self.in_flight.pop_front() else { return Ok(()) };
+        let (intake, connection) = (&mut *self.intake, &mut self.link.connection);
+        // Nobody can consume what is uncommitted, so a batch that fills its queue by itself would wait for ever.
+        if is_transaction
+            && mails.len() > 1
+            && connection.confirm_within(ticket, limits::TRANSACTION_TIMEOUT) == Ok(false)
+        {
+            intake.triage.is_cramped = true;
+            let failure =
+                Failure::bridge(connection.step(), "the broker is holding a batch back, so mails now go singly");
+            connection.end(failure.remedy("free space there, or let the queue hold more"));
+        }
+        if let Err(failure) = connection.confirm(ticket) {
             let later = self.in_flight.iter().flat_map(|sent| &sent.mails);
             let in_doubt: Vec<MailId> = mails.iter().chain(later).map(|mail| mail.id).collect();
             intake.quota.refund(mails.len());

@@ -12,6 +12,8 @@ pub struct Triage {
     cases: HashMap<MailId, Case>,
     /// How many more mails go singly after a refused batch.
     singly: usize,
+    /// Set while the broker has no room for whole batches.
+    pub is_cramped: bool,
     /// Batches that the broker has taken.
     accepted: u64,
     /// Refusals since the last of those.
@@ -93,7 +95,7 @@ impl Triage {
     pub fn goes_alone(&mut self, id: MailId) -> bool {
         let singly = self.singly > 0;
         self.singly -= usize::from(singly);
-        singly || self.cases.get(&id).is_some_and(|case| case.refused.0 > 0)
+        singly || self.is_cramped || self.cases.get(&id).is_some_and(|case| case.refused.0 > 0)
     }
 
     /// Tells whether the mail has been postponed for it.

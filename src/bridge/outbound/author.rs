@@ -1,9 +1,9 @@
 //! From a message in hand to a mail for exactly the recipients who may and should get it.
 
+use super::Shared;
 use super::source::Job;
-use super::{Shared, records};
 use crate::bridge::content::{Composer, Letter};
-use crate::bridge::{Seat, policy};
+use crate::bridge::{Seat, policy, records};
 use crate::broker::{Destination, Message};
 use crate::failure::{Failure, Result, Scope};
 use crate::mail::Refusal;

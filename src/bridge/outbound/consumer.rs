@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::author::Author;
+use super::courier::Courier;
+use super::debt::Debt;
 use super::pace::Pace;
-use super::settle::{Courier, Debt};
 use super::source::{Job, Source, Work};
 use crate::bridge::Seat;
+use crate::bridge::backoff::Backoff;
 use crate::bridge::content::Letter;
-use crate::bridge::policy::Backoff;
 use crate::failure::{Failure, Result, Scope};
 use crate::limits;
 use crate::mail::{Refusal, Smtp, Verdict};
@@ -73,7 +74,9 @@ impl<'a> Consumer<'a> {
                 Ok(Step::Taken) => self.last_busy = Instant::now(),
                 Ok(_) if self.source.unconfirmed() >= limits::UNCONFIRMED_MAILS => self.source.await_receipt()?,
                 Ok(_) if self.seat.stop.is_requested() => return Ok(Ending::Finished),
-                Ok(_) if self.ready.is_empty() && self.source.is_outgrown() => return Ok(Ending::Outgrown),
+                Ok(_) if self.ready.is_empty() && self.courier.mailed() == 0 && self.source.is_outgrown() => {
+                    return Ok(Ending::Outgrown);
+                }
                 Ok(_)
                     if self.ready.is_empty() && self.seat.once && self.last_busy.elapsed() >= limits::DRAINED_AFTER =>
                 {
@@ -107,7 +110,7 @@ impl<'a> Consumer<'a> {
         while may_go_on
             && !self.courier.is_pressed()
             && (self.sent.is_empty() || self.smtp.has_room())
-            && self.sent.len() + self.source.unconfirmed() < limits::UNCONFIRMED_MAILS
+            && self.sent.len() + self.courier.mailed() + self.source.unconfirmed() < limits::UNCONFIRMED_MAILS
         {
             let Some(job) = self.next_job() else { break };
             if let Some(Err(pause)) = self.shared.pace.as_ref().map(Pace::take_turn) {
@@ -178,7 +181,9 @@ impl<'a> Consumer<'a> {
         self.sent.drain(..).rev().for_each(|sent| self.ready.push_front(sent.job));
         // A relay that lets us in, takes other mail and still hangs up on this one must not stop the queue for good.
         let is_up = failure.wait.is_none() && failure.scope == Scope::Bridge && self.smtp.connect().is_ok();
-        if is_up && oldest.job.is_overtaken {
+        // Nor may one that keeps failing to say whether it took the mail get a copy at every attempt.
+        let may_repeat = self.smtp.is_in_doubt && (oldest.job.setbacks >= 2 || oldest.job.retry.is_some());
+        if is_up && (oldest.job.is_overtaken || may_repeat) {
             self.fail(oldest.job, Failure { scope: Scope::Deferred, ..failure });
             return Ok(());
         }

@@ -2,9 +2,9 @@
 
 mod author;
 mod consumer;
+mod courier;
+mod debt;
 mod pace;
-pub mod records;
-mod settle;
 mod source;
 mod terms;
 
@@ -16,7 +16,7 @@ use source::Source;
 use terms::Terms;
 
 use super::names::OutboundNames;
-use super::{Seat, policy};
+use super::{Seat, backoff};
 use crate::broker::{BrokerOptions, Destination};
 use crate::config::{Outbound, Transformer};
 use crate::failure::Result;
@@ -41,7 +41,7 @@ pub fn run(shared: &Shared, seat: &Seat) -> Result<()> {
     // A plain topic gives no second look at a message.
     let mut terms = Terms::new(gap, shared.is_fleeting() && shared.settings.transformer == Transformer::Multipart);
     let mut smtp = Smtp::new(&shared.settings.smtp, &seat.stop);
-    let result = policy::persist(seat, shared.settings.retry_interval, || {
+    let result = backoff::persist(seat, shared.settings.retry_interval, || {
         loop {
             // Messages stay with the broker, free for other consumers, until the relay is known to work.
             smtp.connect()?;

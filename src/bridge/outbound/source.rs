@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use super::Shared;
-use super::records::Retry;
 use super::terms::Terms;
 use crate::bridge::Seat;
+use crate::bridge::records::Retry;
 use crate::broker::{
     Ack, Connection, Delivery, Lease, Message, Subscription, SubscriptionId, Ticket, Unreadable, WHOLE_QUEUE,
 };

@@ -23,11 +23,14 @@ pub struct Smtp {
     queue: VecDeque<Transaction>,
     /// Mails that the relay has denied since it last took one.
     denied: usize,
+    /// Whether the last verdict is missing only the relay's final word, so that the mail may have been delivered.
+    pub is_in_doubt: bool,
 }
 
 impl Smtp {
     pub fn new(options: &SmtpOptions, stop: &Stop) -> Self {
-        Self { options: options.clone(), stop: stop.clone(), connection: None, queue: VecDeque::new(), denied: 0 }
+        let (options, stop) = (options.clone(), stop.clone());
+        Self { options, stop, connection: None, queue: VecDeque::new(), denied: 0, is_in_doubt: false }
     }
 
     /// Connects and logs in, unless connected.
@@ -52,6 +55,7 @@ impl Smtp {
     /// Drives the wire until the oldest submission is decided.
     /// An error is never one message's: the connection and all submissions are dropped.
     pub fn verdict(&mut self) -> Result<Verdict> {
+        self.is_in_doubt = false;
         let verdict = self.decide_oldest();
         match &mut self.connection {
             Some(connection) if verdict.is_ok() && self.options.reuse => connection.is_reused = true,
@@ -143,6 +147,7 @@ impl Smtp {
             if is_reused && failure.wait.is_none() && !oldest.awaits_last_reply() && !self.stop.is_overdue() {
                 log::debug!("{failure}; connecting again");
             } else {
+                self.is_in_doubt = oldest.awaits_last_reply();
                 oldest.abandon(failure);
             }
         }
