@@ -7,7 +7,6 @@ use super::{Exit, Outcome, reader, report, usage};
 use crate::broker::{Destination, Message};
 use crate::config::{self, Url};
 use crate::gateway::client::{Client, ClientOptions};
-use crate::mime::Address;
 use crate::net::Secret;
 
 /// How long `receive` waits for each message unless told: mail is slow.
@@ -35,6 +34,7 @@ impl Arguments {
         };
         let login = config::expand(&login).map_err(|complaint| usage(format!("--login {complaint}")))?;
         let (user, password) = login.split_once(':').ok_or_else(|| usage("--login takes USER:PASSWORD"))?;
+        let bare = |option, text| config::bare_address(text).map_err(|complaint| usage(format!("{option} {complaint}")));
         let (gateway, address) = (bare("--gateway", &gateway)?, bare("--address", &address)?);
         Ok(ClientOptions { gateway, address, user: user.to_owned(), password: Secret::new(password), mailbox, smtp })
     }
@@ -78,11 +78,4 @@ fn in_session(options: &ClientOptions, work: impl FnOnce(&mut Client) -> Outcome
     // The work is done or has failed either way, and the session will time out.
     client.disconnect().unwrap_or_else(|failure| log::warn!("{failure}"));
     outcome
-}
-
-fn bare(option: &str, text: &str) -> Outcome<String> {
-    match Address::parse_valid(option, text).as_deref() {
-        Ok([one]) => Ok(one.address.clone()),
-        _ => Err(usage(format!("{option} takes one mail address"))),
-    }
 }

@@ -13,7 +13,8 @@ use crate::broker::{BrokerOptions, Destination, Subscription, WHOLE_QUEUE};
 use crate::mail::{self, Content, MailboxOptions};
 use crate::stop::Stop;
 use crate::transform::Registry;
-use crate::{config, limits};
+use crate::limits;
+use crate::schedule::parse_span;
 
 #[derive(Default)]
 struct Receiver {
@@ -33,7 +34,7 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
             Long("peek") => peeks = true,
             Long("count") => receiver.count = Some(parser.value()?.parse::<NonZeroUsize>()?.get()),
             Long("wait") => {
-                let wait = config::parse_duration(&parser.value()?.string()?);
+                let wait = parse_span(&parser.value()?.string()?);
                 receiver.wait = Some(wait.map_err(|complaint| usage(format!("--wait {complaint}")))?);
             }
             Long(name) => directions.option(name.to_owned(), parser)?,

@@ -191,6 +191,10 @@ fn token_url(text: &str) -> Parsed<String> {
         (host, false) if !Endpoint::is_loopback(&host) => {
             Err("must begin with https://, as secrets are sent to it".into())
         }
+        // Errors name the endpoint by its whole URL.
+        _ if text.split('/').nth(2).is_some_and(|server| server.contains('@')) => {
+            Err("cannot hold a login; use client-id and client-secret".into())
+        }
         _ => Ok(text.trim().to_owned()),
     }
 }

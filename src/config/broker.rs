@@ -35,7 +35,7 @@ pub(super) fn read(broker: &Element) -> BrokerOptions {
         login: either(from_url.login, &broker.get("login"), values::name),
         passcode: either(from_url.passcode, &broker.get("passcode"), values::secret),
         virtual_host: either(from_url.virtual_host, &broker.get("virtual-host"), values::name),
-        heart_beat: broker.get("heart-beat").read(values::parse_duration).unwrap_or(HEART_BEAT),
+        heart_beat: broker.get("heart-beat").read(values::duration).unwrap_or(HEART_BEAT),
         java_text: broker.get("java-text").flag(false),
         instance_id: broker.get("instance-id").read(values::name).unwrap_or_default(),
         endpoints: from_url.endpoints,

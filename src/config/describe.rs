@@ -52,7 +52,7 @@ fn inbound(inbound: &Inbound) -> String {
     )
 }
 
-pub(super) fn intake(intake: &Intake) -> String {
+fn intake(intake: &Intake) -> String {
     let amount = intake
         .max_mails
         .map_or("all mail".into(), |cap| format!("up to {cap} mail{}", if cap == 1 { "" } else { "s" }));
@@ -75,7 +75,7 @@ fn outbound(outbound: &Outbound) -> String {
     )
 }
 
-pub(super) fn security(account: &Account) -> &'static str {
+fn security(account: &Account) -> &'static str {
     match account.endpoint.tls {
         Tls::None => "in clear text",
         Tls::StartTls => "with STARTTLS",

@@ -9,7 +9,6 @@ use super::{
     Bridge, Intake, LedgerQueue, Outbound, OutboundPolicy, Pattern, Response, Role, Transformer, account, inbound,
 };
 use crate::broker::Destination;
-use crate::mime::Address;
 use crate::net::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -121,7 +120,7 @@ pub(super) fn read(element: &Element) -> Gateway {
         element.get("ledger-queue").fault("cannot be none, as a gateway keeps its sessions there");
     }
     let name = element.get("name").read(login_name).unwrap_or_default();
-    let usual = Service::new(&name, &element.get("address").need(bare_address).unwrap_or_default());
+    let usual = Service::new(&name, &element.get("address").need(values::bare_address).unwrap_or_default());
     let interval = |name| element.get(name).read(values::interval);
     let service = Service {
         users: element.list("users", "user").values().map(user).collect(),
@@ -194,7 +193,7 @@ fn user(element: &Element) -> User {
     User {
         name: element.get("name").read(login_name).unwrap_or_default(),
         password: element.get("password").need(values::secret).unwrap_or_default(),
-        address: element.get("address").need(bare_address).unwrap_or_default(),
+        address: element.get("address").need(values::bare_address).unwrap_or_default(),
         publish: pattern("publish"),
         subscribe: pattern("subscribe"),
     }
@@ -202,7 +201,7 @@ fn user(element: &Element) -> User {
 
 fn stationery(element: &Element, usual: Stationery) -> Stationery {
     let line = |name| element.get(name).read(values::line);
-    let declaration = line("xml-declaration").map(|text| if text == "none" { String::new() } else { text });
+    let declaration = element.get("xml-declaration").read(values::name_or_none).map(Option::unwrap_or_default);
     let min_size = element.get("compress-min-size").read(values::number(0..=usize::MAX));
     Stationery {
         address: usual.address,
@@ -223,8 +222,4 @@ fn stationery(element: &Element, usual: Stationery) -> Stationery {
 /// A name that can stand in a session's, such as `/node/gw/client/ann/1`.
 fn login_name(text: &str) -> Parsed<String> {
     Some(values::name(text)?).filter(|name| !name.contains('/')).ok_or_else(|| "cannot hold a /".into())
-}
-
-fn bare_address(text: &str) -> Parsed<String> {
-    Ok(Address::parse_list(&values::address(text)?).into_iter().map(|one| one.address).collect())
 }

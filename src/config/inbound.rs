@@ -24,7 +24,7 @@ pub(super) fn read(bridge: &Element, registered: &[String]) -> Inbound {
         target: destination(&bridge.get("target-type"), &bridge.get("target-name")),
         persistent: bridge.get("target-message-deliverymode").choice([("persistent", true), ("non-persistent", false)]),
         priority: bridge.get("target-message-priority").read(values::number(0..=9)).unwrap_or(4),
-        time_to_live: bridge.get("target-message-ttl").read(values::parse_duration).filter(|ttl| !ttl.is_zero()),
+        time_to_live: bridge.get("target-message-ttl").read(values::duration).filter(|ttl| !ttl.is_zero()),
         transformer: transformer::read(bridge, "inbound", registered),
         multipart_format: bridge
             .get("multipart-format")
@@ -36,9 +36,9 @@ pub(super) fn read(bridge: &Element, registered: &[String]) -> Inbound {
             values::property_name,
         ),
         default_properties: bridge.properties("default-properties", "default-property"),
-        max_mail_age: max_mail_age(&bridge.get("max-mail-age")),
+        max_mail_age: bridge.get("max-mail-age").read(values::optional_span).flatten(),
         filters: definition.list("mail-filters", "mail-filter").into_iter().map(filter).collect(),
-        reject_queue: Some(queue(&reject_queue, "mail-filter-reject-queue")).filter(|queue| queue.name() != "none"),
+        reject_queue: reject_queue.read(values::name_or_none).unwrap_or(Some("mail-filter-reject-queue".into())).map(Destination::Queue),
         notice_queue: queue(&notice_queue, "mail-filter-notices"),
         notice_from: notice_from.read(values::address).unwrap_or(PLACEHOLDER_SENDER.into()),
     };
@@ -74,10 +74,9 @@ pub(super) fn intake(
         error_policy: element
             .get("error-policy")
             .choice([("flag", InboundPolicy::Flag), ("delete", InboundPolicy::Delete)]),
-        ledger: match element.get("ledger-queue").read(values::name) {
+        ledger: match element.get("ledger-queue").read(values::name_or_none) {
             None => LedgerQueue::Derived,
-            Some(name) if name == "none" => LedgerQueue::None,
-            Some(name) => LedgerQueue::Named(name),
+            Some(name) => name.map_or(LedgerQueue::None, LedgerQueue::Named),
         },
         respect_flow_control: element.get("target-respect-flowcontrol").flag(true),
         mailbox,
@@ -91,15 +90,6 @@ pub(super) fn destination(kind: &Setting, name: &Setting) -> Destination {
 
 pub(super) fn queue(name: &Setting, default: &str) -> Destination {
     Destination::Queue(name.read(values::name).unwrap_or(default.into()))
-}
-
-fn max_mail_age(setting: &Setting) -> Option<Duration> {
-    let age = setting.read(values::optional_duration).flatten();
-    // A Date header has whole seconds.
-    if age.is_some_and(|age| age < Duration::from_secs(1)) {
-        setting.fault("is in milliseconds and would reject every mail; add a unit, as in 7d");
-    }
-    age
 }
 
 fn max_size(setting: &Setting) -> usize {

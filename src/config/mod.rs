@@ -26,7 +26,7 @@ use std::path::Path;
 pub use settings::*;
 pub use source::Fault;
 pub use url::{Url, parse_url};
-pub use values::parse_duration;
+pub use values::bare_address;
 
 use source::Source;
 

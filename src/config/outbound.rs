@@ -85,10 +85,7 @@ fn rate(text: &str) -> Parsed<Rate> {
 
 /// A bare address, or nothing for `<>`.
 fn envelope_sender(text: &str) -> Parsed<String> {
-    if text.trim() == "<>" {
-        return Ok(String::new());
-    }
-    Ok(Address::parse_list(&values::address(text)?).into_iter().map(|sender| sender.address).collect())
+    if text.trim() == "<>" { Ok(String::new()) } else { values::bare_address(text) }
 }
 
 fn content_type(text: &str) -> Parsed<String> {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::civil::{Date, Weekday};
@@ -11,7 +10,7 @@ use jiff::tz::TimeZone;
 use super::Bridge;
 use super::element::{Element, List, Setting};
 use super::values::{self, Parsed};
-use crate::schedule::{Calendar, Kind, Length, Schedule, parse_span};
+use crate::schedule::{Calendar, Kind, Length, Schedule};
 
 const MONTHS: [&str; 12] = [
     "January",
@@ -39,7 +38,12 @@ pub(super) fn read(swiftlet: &Element, bridges: &mut [Bridge]) {
     let calendars = swiftlet.list("calendars", "calendar");
     let mut used = BTreeSet::new();
     for element in swiftlet.list("schedules", "schedule").values() {
-        if !element.get("job-group").need(values::name).is_some_and(|group| group.eq_ignore_ascii_case("JavaMail")) {
+        let group = element.get("job-group");
+        let edits = group.need(values::name).map(|group| values::edits(&group.to_ascii_lowercase(), "javamail"));
+        if edits != Some(0) {
+            if matches!(edits, Some(1 | 2)) {
+                group.warn("is not JavaMail, so this schedule is not read");
+            }
             element.leave_alone();
             continue;
         }
@@ -76,7 +80,7 @@ fn schedule(element: &Element, calendars: Vec<Calendar>) -> Schedule {
     element.get("logging-enabled").flag(false);
     let (expression, runtime, to) =
         (element.get("time-expression"), element.get("max-runtime"), element.get("date-to"));
-    let limit = runtime.read(max_runtime).flatten();
+    let limit = runtime.read(values::optional_span).flatten();
     if limit.is_none() && expression.read(values::text).is_some_and(|text| text.to_ascii_lowercase().contains("stop")) {
         expression.warn(format!("only starts the bridge: without {}, it stays on after the stop time", runtime.name));
     }
@@ -172,14 +176,4 @@ fn date_or(text: &str, word: &str) -> Parsed<Option<Date>> {
 fn date(text: &str) -> Parsed<Date> {
     let date = Some(text.trim()).filter(|text| text.len() == "yyyy-MM-dd".len()).and_then(|text| text.parse().ok());
     date.ok_or_else(|| "must be a date that exists, written yyyy-MM-dd".into())
-}
-
-/// As in SwiftMQ, zero and below mean no limit. A bare number is refused, since nobody means milliseconds here.
-fn max_runtime(text: &str) -> Parsed<Option<Duration>> {
-    match text.trim() {
-        "" | "0" | "-1" => Ok(None),
-        text => {
-            Ok(Some(parse_span(text.trim_start_matches('-'))?).filter(|span| !span.is_zero() && !text.starts_with('-')))
-        }
-    }
 }

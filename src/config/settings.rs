@@ -211,6 +211,15 @@ impl Bridge {
         };
         format!("{direction}/{}", self.name)
     }
+
+    /// How it takes mail, if it reads a mailbox.
+    pub fn intake(&self) -> Option<&Intake> {
+        match &self.role {
+            Role::Inbound(inbound) => Some(&inbound.intake),
+            Role::Gateway(gateway) => Some(&gateway.intake),
+            Role::Outbound(_) => None,
+        }
+    }
 }
 
 impl PartialEq for Pattern {

@@ -22,10 +22,8 @@ pub(super) fn read<'a>(source: &'a Source, root: Node<'a, 'a>, registered: &Regi
             root.range().start,
             format!("expected <swiftlet name=\"{OURS}\">, alone or directly inside <router>"),
         );
-    } else if let Some(stray) =
-        root.children().find(|child| child.has_tag_name("broker") && !root.has_tag_name("swiftlet"))
-    {
-        source.fault(stray.range().start, format!("<broker> belongs inside <swiftlet name=\"{OURS}\">"));
+    } else if !root.has_tag_name("swiftlet") {
+        check_router(source, root);
     }
     // SwiftMQ's run-time figures.
     swiftlet.has("usage");
@@ -67,6 +65,24 @@ pub(super) fn read<'a>(source: &'a Source, root: Node<'a, 'a>, registered: &Regi
     }
 }
 
+/// A router may hold elements that we do not know, but what is ours must not go unread there.
+fn check_router(source: &Source, router: Node) {
+    for child in router.children() {
+        let (tag, offset) = (child.tag_name().name(), child.range().start);
+        let home = match tag {
+            "swiftlet" => continue,
+            "broker" | "bridges" | "inbound-bridges" | "outbound-bridges" | "mail-gateways" => OURS,
+            "schedules" | "calendars" => SCHEDULER,
+            _ if child.attribute("name") == Some(SCHEDULER) => {
+                source.fault(offset, format!("<{tag}> must be <swiftlet>"));
+                continue;
+            }
+            _ => continue,
+        };
+        source.fault(offset, format!("<{tag}> belongs inside <swiftlet name=\"{home}\">"));
+    }
+}
+
 /// The swiftlet of this name, which is the root or a child of it.
 fn find<'a>(source: &'a Source, root: Node<'a, 'a>, name: &str) -> Element<'a> {
     let mut found = None;
@@ -93,11 +109,7 @@ fn check_sharing(bridges: &[Bridge], elements: &[Element]) {
     let in_use: HashSet<_> = bridges.iter().flat_map(queues).collect();
     let (mut ledgers, mut mailboxes) = (HashMap::new(), HashMap::new());
     for (bridge, element) in bridges.iter().zip(elements) {
-        let intake = match &bridge.role {
-            Role::Inbound(inbound) => &inbound.intake,
-            Role::Gateway(gateway) => &gateway.intake,
-            Role::Outbound(_) => continue,
-        };
+        let Some(intake) = bridge.intake() else { continue };
         if let LedgerQueue::Named(name) = &intake.ledger {
             let setting = element.get("ledger-queue");
             if in_use.contains(&Destination::Queue(name.clone())) {

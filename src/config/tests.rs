@@ -103,6 +103,13 @@ fn elements_and_urls_say_what_attributes_say() {
 }
 
 #[test]
+fn none_in_any_case_names_no_queue() {
+    let bridge =
+        inbound("mail-host='h' ledger-queue='None'", "<mail-filter-definition mail-filter-reject-queue=' NONE'/>");
+    assert_eq!((bridge.intake.ledger, bridge.reject_queue), (LedgerQueue::None, None));
+}
+
+#[test]
 fn tls_and_port_follow_the_protocol_the_host_and_javamail() {
     for (attributes, words, tls, port) in [
         ("smtp-host='h'", "", Tls::StartTls, 25),
@@ -229,7 +236,7 @@ fn each_mistake_is_one_fault_that_names_it() {
         ("password='1'", "", "the nearest is \"mail-host-account-password\""),
         ("retrieveinterval='1.5s'", "", "whole number with a unit"),
         ("retrieve-max-messages='0'", "", "-1 for no limit"),
-        ("max-mail-age='7'", "", "add a unit"),
+        ("max-mail-age='86400'", "", "with a unit"),
         ("protocol='imap4' mail-host-account-folder='Sent'", "", "pop3, pop3s, imap, imaps"),
         ("mail-host-port='65536'", "", "from 1 to 65535"),
         ("after-delivery='move' move-to='Done'", "", "POP3"),
@@ -242,6 +249,7 @@ fn each_mistake_is_one_fault_that_names_it() {
         ("mail-host-account-name='u&#13;&#10;DELE 1'", "", "control character"),
         ("mail-host-account-password='p'", "", "mail-host-account-name is missing"),
         ("mail-host-account-name='u'", "<oauth2 token-url='http://t/' client-id='i' client-secret='s'/>", "https://"),
+        ("mail-host-account-name='u'", "<oauth2 token-url='https://i:s@t/' client-id='i' client-secret='s'/>", "a login"),
         ("mail-host-account-name='u'", "<oauth2/>", "exactly one of"),
         ("transformer-class='com.example.Mine'", "", "exec:COMMAND"),
         ("transformer-class='outbound.TextMessageTransformer'", "", "not an inbound transformer"),
@@ -284,7 +292,14 @@ fn each_mistake_is_one_fault_that_names_it() {
     );
     assert_one_fault(&swiftlet("<broker url='tcp://h:61616'/>"), "stomp://");
     assert_one_fault(&swiftlet("<broker url='stomp://a@h' login='b'/>"), "contradicts");
-    assert_one_fault(&format!("<router><broker/>{}</router>", swiftlet("")), "belongs inside");
+    for (stray, words) in [
+        ("<broker/>", "belongs inside"),
+        ("<outbound-bridges/>", "xt$javamail"),
+        ("<schedules/>", "sys$scheduler"),
+        ("<swiflet name='sys$scheduler'/>", "must be <swiftlet>"),
+    ] {
+        assert_one_fault(&format!("<router><ha-router/>{stray}{}</router>", swiftlet("")), words);
+    }
     assert_one_fault("<router/>", "xt$javamail");
 }
 
@@ -319,6 +334,9 @@ fn schedules_are_checked_and_other_jobs_left_alone() {
     let time = |text: &str| text.parse::<jiff::Timestamp>().unwrap();
     let runs = config.bridges[0].timetable.next_runs(time("2027-01-01T00:00Z"), &jiff::tz::TimeZone::UTC, 1);
     assert_eq!(runs, [(time("2027-01-11T08:00Z"), Some(time("2027-01-11T09:00Z")))]);
+
+    let misspelt = try_load(&router("", "b", "").replace("'JavaMail'", "'Java Mail'")).unwrap().warnings;
+    assert!(matches!(&misspelt[..], [warning] if warning.contains("job-group is not JavaMail")), "{misspelt:?}");
 
     let february = "<calendar name='c' enable-annualdays='true'><annualdays><annualday name='d' day='30' month='February'/></annualdays></calendar>";
     assert_one_fault(&router("calendar='c'", "b", february), "from 1 to 29");

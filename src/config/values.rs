@@ -16,9 +16,8 @@ use crate::schedule::parse_span;
 /// A value, or a complaint that continues a sentence which begins with the setting's name.
 pub(super) type Parsed<T> = Result<T, String>;
 
-/// Parses milliseconds, or a whole number with a unit: `ms`, `s`, `m`, `h` or `d`.
-/// An error continues a sentence that begins with the setting's name.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
+/// Milliseconds, or a whole number with a unit.
+pub(super) fn duration(text: &str) -> Parsed<Duration> {
     match text.trim() {
         millis if millis.bytes().all(|byte| byte.is_ascii_digit()) => parse_span(&format!("{millis}ms")),
         span => parse_span(span),
@@ -27,12 +26,22 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
 
 /// A duration above zero.
 pub(super) fn interval(text: &str) -> Parsed<Duration> {
-    Some(parse_duration(text)?).filter(|interval| !interval.is_zero()).ok_or_else(|| "must be more than 0".into())
+    Some(duration(text)?).filter(|interval| !interval.is_zero()).ok_or_else(|| "must be more than 0".into())
 }
 
 /// A duration, where 0 and -1 stand for none.
 pub(super) fn optional_duration(text: &str) -> Parsed<Option<Duration>> {
-    Ok(unless_minus_one(text, parse_duration)?.filter(|duration| !duration.is_zero()))
+    Ok(unless_minus_one(text, duration)?.filter(|duration| !duration.is_zero()))
+}
+
+/// A duration that needs its unit, since nobody would mean milliseconds. As in SwiftMQ, zero and below stand for none.
+pub(super) fn optional_span(text: &str) -> Parsed<Option<Duration>> {
+    match text.trim() {
+        "" | "0" | "-1" => Ok(None),
+        text => {
+            Ok(Some(parse_span(text.trim_start_matches('-'))?).filter(|span| !span.is_zero() && !text.starts_with('-')))
+        }
+    }
 }
 
 /// A count above zero, where -1 stands for no limit.
@@ -78,6 +87,11 @@ pub(super) fn name(text: &str) -> Parsed<String> {
     printable(text.trim()).map(str::to_owned)
 }
 
+/// A name, or the word `none`.
+pub(super) fn name_or_none(text: &str) -> Parsed<Option<String>> {
+    Ok(Some(line(text.trim())?).filter(|name| !name.eq_ignore_ascii_case("none")))
+}
+
 pub(super) fn secret(text: &str) -> Parsed<Secret> {
     printable(text).map(Secret::new)
 }
@@ -95,9 +109,13 @@ pub(super) fn header_name(text: &str) -> Parsed<String> {
 
 /// A mail address, with or without a display name.
 pub(super) fn address(text: &str) -> Parsed<String> {
-    let text = name(text)?;
-    match Address::parse_valid("", &text).as_deref() {
-        Ok([_]) => Ok(text),
+    bare_address(text).and(name(text))
+}
+
+/// A mail address, without the display name that it may have. An error continues a sentence.
+pub fn bare_address(text: &str) -> Result<String, String> {
+    match Address::parse_valid("", &name(text)?).as_deref() {
+        Ok([one]) => Ok(one.address.clone()),
         _ => Err("must be one mail address".into()),
     }
 }

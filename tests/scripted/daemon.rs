@@ -207,7 +207,7 @@ fn wrong_usage_is_refused_in_one_line_before_any_server_is_asked() {
         (&["send", &file, "q", "--attach", "/dev/zero"], "past the limit"),
         (&["send", &relay, "--to", "a@example.test"], "needs --from"),
         (&["receive", &relay], "cannot be read"),
-        (&["receive", &file, "q", "--wait", "soon"], "--wait"),
+        (&["receive", &file, "q", "--wait", "30"], "--wait must be a whole number with a unit"),
         (&["requeue", "tset", &file], "outbound/test"),
         (&["stop", &file], "NAME"),
     ];
