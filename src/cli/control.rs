@@ -2,7 +2,7 @@
 
 use lexopt::prelude::*;
 
-use super::{Outcome, Parser, need_file, say, unexpected, usage};
+use super::{Outcome, Parser, need_file, report, unexpected, usage};
 use crate::daemon::control;
 
 pub fn main(parser: &mut Parser, verb: &str) -> Outcome {
@@ -17,5 +17,6 @@ pub fn main(parser: &mut Parser, verb: &str) -> Outcome {
     if path.is_none() && verb != "reload" {
         return Err(usage(format!("{verb} takes a bridge's NAME and the configuration FILE")));
     }
-    say(control::ask(&need_file(path)?, verb, &name.unwrap_or_default())?.as_str().unwrap_or_default())
+    let answer = control::ask(&need_file(path)?, verb, &name.unwrap_or_default())?;
+    answer.as_str().unwrap_or_default().lines().try_for_each(report)
 }

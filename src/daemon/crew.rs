@@ -15,6 +15,8 @@ use crate::usage::Usage;
 /// Dropping it asks the threads to stop.
 pub struct Crew {
     pub seats: Vec<Seat>,
+    /// The one that its threads read, whatever the configuration has said since.
+    pub mailbox: Option<String>,
     threads: Vec<JoinHandle<Result<()>>>,
     /// Each thread holds a sender for as long as it works.
     at_work: crossbeam_channel::Receiver<()>,
@@ -36,7 +38,7 @@ impl Crew {
         let cannot_start =
             |error| Failure::bridge("starting a thread", error).remedy("raise the limits on threads and open files");
         let (working, at_work) = crossbeam_channel::bounded(0);
-        let mut crew = Self { seats: Vec::new(), threads: Vec::new(), at_work };
+        let mut crew = Self { seats: Vec::new(), mailbox: mailbox_of(bridge), threads: Vec::new(), at_work };
         for worker in workers(bridge, broker, &surroundings.registry) {
             let seat = Seat::new(usage, surroundings.once).map_err(cannot_start)?;
             let (own_seat, working, events) = (seat.clone(), working.clone(), surroundings.events.clone());
@@ -82,6 +84,10 @@ impl Drop for Crew {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+pub fn mailbox_of(bridge: &Bridge) -> Option<String> {
+    bridge.intake().map(|intake| intake.mailbox.to_string())
 }
 
 fn workers(bridge: &Bridge, broker: &BrokerOptions, registry: &Registry) -> Vec<Worker> {

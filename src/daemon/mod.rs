@@ -23,7 +23,8 @@ use signal_hook::iterator::Signals;
 use slot::Slot;
 use systemd::Notifier;
 
-use crate::config::{self, Bridge, Config};
+use crate::bridge::names::OutboundNames;
+use crate::config::{self, Bridge, Config, Role};
 use crate::limits;
 use crate::transform::Registry;
 
@@ -121,9 +122,14 @@ impl Daemon {
     /// Does whatever is due, and says how long nothing more will be.
     fn tend(&mut self) -> Duration {
         let broker = &self.plan.config.broker;
-        let change = self.slots.iter_mut().filter_map(|slot| slot.reconcile(broker, &self.surroundings)).min();
+        let change = self.slots.iter_mut().filter_map(Slot::review).min();
         self.slots.retain(|slot| !slot.retired || slot.crew.is_some());
-        if !self.slots.iter().filter_map(|slot| slot.crew.as_ref()).any(Crew::is_finishing) {
+        let crews = self.slots.iter().filter_map(|slot| slot.crew.as_ref());
+        let finishing: Vec<&Crew> = crews.filter(|crew| crew.is_finishing()).collect();
+        let busy: Vec<String> = finishing.iter().filter_map(|crew| crew.mailbox.clone()).collect();
+        let is_settled = finishing.is_empty();
+        self.slots.iter_mut().for_each(|slot| slot.start_if_due(broker, &self.surroundings, &busy));
+        if is_settled {
             self.promised.drain(..).for_each(|(request, answer)| request.answer(Ok(answer)));
         }
         let change = change.map(|time| Duration::try_from(Timestamp::now().duration_until(time)).unwrap_or_default());
@@ -140,7 +146,7 @@ impl Daemon {
         };
         match result {
             Ok(words) => {
-                log::info!("{words}");
+                words.lines().for_each(|line| log::info!("{line}"));
                 self.promised.push((request, words.into()));
             }
             Err(refusal) => request.answer(Err(refusal)),
@@ -190,15 +196,27 @@ impl Daemon {
             (slot.bridge, slot.retired) = (fresh.bridge, false);
             self.slots.push(slot);
         }
-        changed.extend(old.iter().map(|slot| format!("removed {}", slot.bridge.full_name())));
+        changed.extend(old.iter().filter(|slot| !slot.retired).map(|slot| format!("removed {}", slot.bridge.full_name())));
         old.iter_mut().for_each(|slot| slot.retired = true);
         self.slots.append(&mut old);
         if !Publisher::is_unchanged(&before, &self.plan.config) {
             self.publisher = Publisher::start(&self.plan.config);
         }
-        Ok(format!(
-            "reloaded: {}",
-            if changed.is_empty() { "no bridge has changed".to_owned() } else { changed.join(", ") }
-        ))
+        let changes = if changed.is_empty() { "no bridge has changed".to_owned() } else { changed.join(", ") };
+        Ok(format!("reloaded: {changes}{}", left_behind(&before, &self.plan.config)))
     }
+}
+
+/// A line for each retry queue that no bridge will read any more.
+fn left_behind(before: &Config, now: &Config) -> String {
+    let retry_queues = |config: &Config| -> Vec<_> {
+        let retry_queue = |bridge: &Bridge| match &bridge.role {
+            Role::Outbound(settings) => Some(OutboundNames::new(&bridge.name, settings, &config.broker).retry_queue),
+            _ => None,
+        };
+        config.bridges.iter().filter_map(retry_queue).collect()
+    };
+    let kept = retry_queues(now);
+    let left = retry_queues(before).into_iter().filter(|queue| !kept.contains(queue));
+    left.map(|queue| format!("\nno bridge reads {queue} any more; deferred messages, if any, stay there")).collect()
 }

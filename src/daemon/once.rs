@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use super::crew::{Crew, Surroundings};
 use super::{Event, Plan, signals};
-use crate::failure::Result;
+use crate::config::Bridge;
+use crate::failure::{Failure, Result};
 use crate::limits;
 use crate::usage::{Figures, Usage};
 
@@ -38,9 +39,10 @@ pub fn run(plan: &Plan, mut progress: impl FnMut(u64)) -> Vec<Outcome> {
         }
         progress(runs.iter().map(|(.., usage)| usage.figures().transferred).sum());
     }
-    let finish = |(bridge, crew, usage): (&crate::config::Bridge, Result<Crew>, Usage)| Outcome {
+    let stuck = || Failure::bridge("stopping the bridge", "it did not finish in time");
+    let finish = |(bridge, crew, usage): (&Bridge, Result<Crew>, Usage)| Outcome {
         name: bridge.full_name(),
-        result: crew.and_then(|crew| if crew.has_ended() { crew.join() } else { Ok(()) }),
+        result: crew.and_then(|crew| if crew.has_ended() { crew.join() } else { Err(stuck()) }),
         figures: usage.figures().clone(),
     };
     runs.into_iter().map(finish).collect()

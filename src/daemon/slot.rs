@@ -5,7 +5,7 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::crew::{Crew, Surroundings};
+use super::crew::{Crew, Surroundings, mailbox_of};
 use crate::broker::BrokerOptions;
 use crate::config::Bridge;
 use crate::limits;
@@ -31,8 +31,8 @@ impl Slot {
         Self { bridge, usage: Usage::default(), crew: None, order: None, retired: false, configured: None, gauge }
     }
 
-    /// Starts or stops the threads as need be. Returns when the schedule next changes.
-    pub fn reconcile(&mut self, broker: &BrokerOptions, surroundings: &Surroundings) -> Option<Timestamp> {
+    /// Decides whether the bridge should run, and stops its threads if not. Returns when the schedule next changes.
+    pub fn review(&mut self) -> Option<Timestamp> {
         let (configured, next_change) = self.consult_schedule();
         if self.configured.replace(configured).is_some_and(|before| before != configured) {
             self.order = None;
@@ -45,7 +45,7 @@ impl Slot {
         }
         let wanted = !self.retired && self.order.unwrap_or(configured);
         let state = match &self.crew {
-            None if wanted => self.start(broker, surroundings),
+            None if wanted => State::Starting,
             None if self.order.is_none() && !self.bridge.timetable.is_empty() => State::OutsideSchedule,
             None => State::Disabled,
             Some(crew) if wanted && !crew.is_stopping() => State::Running,
@@ -59,6 +59,22 @@ impl Slot {
             next_change.filter(|_| state == State::OutsideSchedule).and_then(|time| SystemTime::try_from(time).ok()),
         );
         next_change
+    }
+
+    /// Starts the threads if `review` has found them wanted. Another bridge may still have mail in flight from the
+    /// same mailbox, under another lock, and this one would repeat it: `busy` names those mailboxes.
+    pub fn start_if_due(&mut self, broker: &BrokerOptions, surroundings: &Surroundings, busy: &[String]) {
+        if self.gauge.read().state != State::Starting || mailbox_of(&self.bridge).is_some_and(|own| busy.contains(&own)) {
+            return;
+        }
+        match Crew::start(&self.bridge, broker, &self.usage, surroundings) {
+            Ok(crew) => self.crew = Some(crew),
+            Err(failure) => {
+                log::error!("{}: {failure}", self.bridge.full_name());
+                self.usage.note_error(&failure);
+                self.gauge.set(State::Failing, None);
+            }
+        }
     }
 
     /// The state of the thread that is worst off.
@@ -84,19 +100,5 @@ impl Slot {
         }
         let (now, zone) = (Timestamp::now(), TimeZone::system());
         (timetable.is_open(now, &zone), timetable.next_change(now, &zone))
-    }
-
-    fn start(&mut self, broker: &BrokerOptions, surroundings: &Surroundings) -> State {
-        match Crew::start(&self.bridge, broker, &self.usage, surroundings) {
-            Ok(crew) => {
-                self.crew = Some(crew);
-                State::Running
-            }
-            Err(failure) => {
-                log::error!("{}: {failure}", self.bridge.full_name());
-                self.usage.note_error(&failure);
-                State::Failing
-            }
-        }
     }
 }

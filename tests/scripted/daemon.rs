@@ -5,12 +5,13 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::peer::{Act, reply};
 use crate::scenario::{AN_HOUR, Scenario, assert_mentions};
-use crate::support::{Finished, PATIENCE, Process, Scratch, command, mailbridge, wait_until};
+use crate::support::{Finished, PATIENCE, Process, Scratch, command, mailbridge, wait_until, within};
 
 fn tell(daemon: &Process, words: &[&str]) -> Finished {
     mailbridge(&[words, &[&daemon.config_path()]].concat())
@@ -100,7 +101,8 @@ fn a_reload_restarts_only_what_has_changed_and_a_bad_file_nothing() {
     let other = format!("<outbound-bridge name='other' source-name='q' smtp-host='localhost' smtp-port='{port}'/>");
     let longer = config.replace("</swiftlet>", &format!("<outbound-bridges>{other}</outbound-bridges></swiftlet>"));
     assert_eq!(reload(&longer).success().stdout, "reloaded: added outbound/other\n");
-    assert_eq!(reload(&config).success().stdout, "reloaded: removed outbound/other\n");
+    let removed = reload(&config).success().stdout;
+    assert_mentions(&removed, &["reloaded: removed outbound/other\nno bridge reads queue mailbridge.retry.other."]);
     scenario.put("two");
     scenario.wait_for(&["one", "two"]);
     assert_eq!((scenario.server.connections(), scenario.broker.connections()), (1, 1));
@@ -117,6 +119,24 @@ fn a_reload_restarts_only_what_has_changed_and_a_bad_file_nothing() {
     wait_until("the new broker is in use", || elsewhere.bodies("mail") == ["four"]);
     reload(&config.replace("enabled=\"true\"", "enabled=\"false\"")).success();
     wait_for_state(&daemon, "disabled");
+}
+
+#[test]
+fn a_bridge_that_takes_over_a_mailbox_waits_for_the_mail_in_flight() {
+    let scenario = Scenario::imap(&["one"]);
+    scenario.server.once("STORE", Act::Hold);
+    let daemon = scenario.run();
+    scenario.server.wait_to_hear("STORE", 1);
+    let heir = scenario.config().replace("name=\"test\"", "name=\"heir\"").replace("\"mail\"", "\"moved\"");
+    fs::write(daemon.config_path(), heir).unwrap();
+    daemon.signal("HUP");
+    daemon.wait_for_log("reloaded: added inbound/heir, removed inbound/test");
+    assert!(!within(Duration::from_millis(500), || scenario.server.connections() > 1));
+    scenario.server.release();
+    daemon.wait_for_log("inbound/heir: started");
+    scenario.put("two");
+    wait_until("the heir has delivered", || scenario.left().is_empty());
+    assert_eq!([scenario.bodies("mail"), scenario.bodies("moved")], [["one"], ["two"]]);
 }
 
 #[test]
