@@ -1,11 +1,12 @@
 //! The log: one line for each event, on stderr, with the bridge's name.
 
-use std::borrow::Cow;
 use std::io::Write;
 use std::{panic, thread};
 
 use env_logger::{Builder, Env};
 use log::Level;
+
+use super::escape::printable;
 
 pub fn start() {
     let mut builder = Builder::from_env(Env::default().default_filter_or("info"));
@@ -23,18 +24,4 @@ pub fn start() {
     // A program that has set a logger of its own keeps it.
     let _ = builder.try_init();
     panic::set_hook(Box::new(|panic| log::error!("{panic}")));
-}
-
-/// Text from outside can neither begin a line of its own nor drive the terminal.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unprintable) {
-        return text.into();
-    }
-    text.chars()
-        .map(|letter| if is_unprintable(letter) { letter.escape_default().to_string() } else { letter.into() })
-        .collect()
-}
-
-pub fn is_unprintable(letter: char) -> bool {
-    letter.is_control() || matches!(letter, '\u{2028}' | '\u{2029}')
 }

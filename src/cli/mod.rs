@@ -2,6 +2,7 @@
 
 mod check;
 mod control;
+mod escape;
 #[cfg(feature = "gateway")]
 mod gateway;
 mod logging;
@@ -20,6 +21,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use escape::printable;
 use lexopt::prelude::*;
 use lexopt::{Arg, Parser};
 
@@ -95,13 +97,13 @@ fn say(line: impl Display) -> Outcome {
 
 /// Prints a line that may hold a peer's words.
 fn report(line: impl Display) -> Outcome {
-    say(logging::printable(&line.to_string()))
+    say(printable(&line.to_string()))
 }
 
 /// Prints a line that is no part of the result.
 fn remark(line: impl Display) {
     // With stderr gone, the exit status is all that is left to say.
-    let _ = writeln!(io::stderr(), "{}", logging::printable(&line.to_string()));
+    let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
 }
 
 fn usage(words: impl Display) -> Exit {
@@ -131,7 +133,7 @@ impl From<io::Error> for Exit {
 
 impl From<Failure> for Exit {
     fn from(failure: Failure) -> Self {
-        Self::Failed(failure.to_string())
+        Self::Failed(printable(&failure.to_string()).into_owned())
     }
 }
 

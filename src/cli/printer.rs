@@ -9,7 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::logging::{is_unprintable, printable};
+use super::escape::{printable, printable_json};
 use super::{Exit, Outcome, remark, say};
 use crate::broker::{Body, Message};
 use crate::mime::{Content, DraftPart, Mail, Role};
@@ -106,12 +106,7 @@ fn as_json(message: &Message, parts: Value, saved: &[Option<PathBuf>]) -> String
     if saved.iter().any(Option::is_some) {
         object.insert("saved".into(), saved.iter().flatten().map(|path| path.to_string_lossy()).collect());
     }
-    // JSON itself lets DEL and the C1 controls through.
-    let mut line = String::new();
-    for letter in Value::Object(object).to_string().chars() {
-        if is_unprintable(letter) { line.push_str(&format!("\\u{:04x}", letter as u32)) } else { line.push(letter) }
-    }
-    line
+    printable_json(&Value::Object(object).to_string()).into_owned()
 }
 
 fn part_as_json(part: &DraftPart) -> Value {

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use lexopt::prelude::*;
 
+use super::escape::printable;
 use super::{Exit, Outcome, Parser, load, need_file, say, unexpected};
 use crate::daemon::{self, Plan, once};
 use crate::transform::Registry;
@@ -50,7 +51,7 @@ fn run_once(plan: &Plan) -> Outcome {
         say(format!(
             "{name}: {transferred} transferred, {rejected} rejected, {flagged} flagged, {deferred} deferred, {failed} failed"
         ))?;
-        failures.extend(result.err().map(|failure| format!("{name}: {}\n", failure.to_string().replace('\n', " "))));
+        failures.extend(result.err().map(|failure| format!("{name}: {}\n", printable(&failure.to_string()))));
     }
     if failures.is_empty() { Ok(()) } else { Err(Exit::Failed(failures)) }
 }

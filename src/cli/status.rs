@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use lexopt::prelude::*;
 use serde_json::Value as Json;
 
-use super::logging::printable;
+use super::escape::{printable, printable_json};
 use super::{Exit, Outcome, Parser, need_file, say, unexpected};
 use crate::daemon::control;
 use crate::usage::State;
@@ -15,7 +15,7 @@ pub fn main(parser: &mut Parser) -> Outcome {
     let (mut path, mut render): (_, fn(&Json) -> String) = (None, table);
     while let Some(argument) = parser.next()? {
         match argument {
-            Long("json") => render = |status| format!("{status:#}"),
+            Long("json") => render = |status| printable_json(&format!("{status:#}")).into_owned(),
             Long("prometheus") => render = prometheus,
             Value(value) if path.is_none() => path = Some(value.into()),
             other => return Err(unexpected(other)),

@@ -44,13 +44,13 @@ fn status_tells_why_mail_has_stopped_in_all_three_forms() {
     assert_eq!(wait_for_state(&daemon, "running")["transferred"], 1);
     assert_mentions(&tell(&daemon, &["status"]).success().stdout, &["inbound/test", "running"]);
 
-    scenario.server.always("GREETING", reply("-ERR down for \x1b[31mrepairs"));
+    scenario.server.always("GREETING", reply("-ERR down for \x1b[31m\u{9b}2J\u{202e}repairs"));
     tell(&daemon, &["poll", "test"]).success();
     let bridge = wait_for_state(&daemon, "failing");
     assert!(["since", "next", "last-transfer-time", "last-round-trip-time"].iter().all(|key| bridge[key].is_string()));
     for form in [&["status"][..], &["status", "--json"]] {
         let output = tell(&daemon, form).exits(1).stdout;
-        assert!(output.contains("repairs") && !output.contains('\x1b'), "{output}");
+        assert!(output.contains("repairs") && !output.contains(['\x1b', '\u{9b}', '\u{202e}']), "{output}");
     }
     let samples = [
         "mailbridge_healthy{bridge=\"inbound/test\"} 0\n",
