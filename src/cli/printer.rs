@@ -1,5 +1,6 @@
 //! Writes out messages and mails, readable or as a line of JSON each, and saves their files.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
@@ -7,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::escape::{printable, printable_json};
@@ -26,6 +28,7 @@ pub struct Printer {
 }
 
 const MAIL_HEADERS: [&str; 6] = ["from", "to", "cc", "subject", "date", "message-id"];
+const PART_MEMBERS: [&str; 5] = ["content", "content-type", "content-id", "encoding", "filename"];
 /// Leaves room for a number within the usual 255 bytes.
 const NAME_BYTES: usize = 200;
 
@@ -49,7 +52,7 @@ impl Printer {
     pub fn message(&mut self, message: &Message) -> Outcome<bool> {
         let decoding = Decoding::default();
         let is_json = message.content_type.as_deref().is_some_and(|kind| kind.starts_with("application/json"));
-        let array = str::from_utf8(message.body.as_bytes()).ok().filter(|_| is_json);
+        let array = str::from_utf8(message.body.as_bytes()).ok().filter(|text| is_json && holds_only_parts(text));
         let parts = array.and_then(|array| transform::parts_from_json(array).ok());
         let parts = parts.filter(|parts| parts.iter().all(|part| part.content.bytes().is_ok()));
         let array: Option<Value> = array.filter(|_| self.is_json && parts.is_some()).and_then(|text| text.parse().ok());
@@ -77,6 +80,12 @@ impl Printer {
             path = folder.join(format!("{}-{name}", self.copies));
         }
     }
+}
+
+/// An application's own array may look like parts, and its other members must not go unseen.
+fn holds_only_parts(json: &str) -> bool {
+    let entries = serde_json::from_str::<Vec<BTreeMap<String, &RawValue>>>(json);
+    entries.is_ok_and(|entries| entries.iter().flat_map(BTreeMap::keys).all(|name| PART_MEMBERS.contains(&&**name)))
 }
 
 fn readable(message: &Message, number: usize, parts: &[DraftPart], saved: &[Option<PathBuf>]) -> String {

@@ -9,7 +9,7 @@ use lexopt::prelude::*;
 use super::place::{Directions, Place};
 use super::{Exit, Outcome, Parser, remark, report, unexpected, usage};
 use crate::broker::{self, Body, BrokerOptions, Connection, Destination, Message};
-use crate::config::{Bridge, Role, Transformer};
+use crate::config::{Outbound, Role, Transformer};
 use crate::mail::{Smtp, SmtpOptions, Submission};
 use crate::mime::{Address, Draft, DraftPart, Mail};
 use crate::stop::Stop;
@@ -69,12 +69,16 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
     let stop = Stop::new()?;
     match directions.resolve(registry)? {
         Place::Broker(broker, destination, bridges) => {
-            let form = note.form(&destination, &bridges)?;
+            let reader = bridges.iter().find_map(|bridge| match &bridge.role {
+                Role::Outbound(settings) if settings.source == destination => Some((bridge.full_name(), &**settings)),
+                _ => None,
+            });
+            let form = reader.map_or(Ok(note.plainest_form()), |(name, settings)| note.suit(&name, settings))?;
             publish(&broker, &destination, note.into_message(form)?, &stop)
         }
         #[cfg(feature = "gateway")]
         Place::Gateway(options, destination) => {
-            let form = note.form(&destination, &[])?;
+            let form = note.plainest_form();
             super::gateway::send(&options, &destination, &note.into_message(form)?)
         }
         Place::Relay(relay) => post(&relay, note.into_submission()?, &stop),
@@ -123,22 +127,38 @@ impl Note {
         Ok(())
     }
 
-    /// The form that the configuration's bridge for this destination reads, or else the plainest that will do.
-    fn form(&self, destination: &Destination, bridges: &[Bridge]) -> Outcome<Form> {
-        let reader = bridges.iter().find_map(|bridge| match &bridge.role {
-            Role::Outbound(settings) if settings.source == *destination => Some((bridge, &settings.transformer)),
-            _ => None,
-        });
-        let needs_parts = self.is_multipart || !self.attachments.is_empty();
-        match reader {
-            Some((_, Transformer::Multipart)) => Ok(Form::Parts),
-            Some((_, Transformer::Raw)) => Ok(Form::WholeMail),
-            Some((bridge, Transformer::Text)) if needs_parts => Err(Exit::Wrong(format!(
-                "{} would mail the parts as JSON text; set transformer-class=\"MultipartTransformer\"",
-                bridge.full_name()
-            ))),
-            _ => Ok(if needs_parts { Form::Parts } else { Form::Text }),
+    fn plainest_form(&self) -> Form {
+        if self.is_multipart || !self.attachments.is_empty() { Form::Parts } else { Form::Text }
+    }
+
+    /// Sets the properties from which this bridge takes its headers, and gives the form that it reads.
+    fn suit(&mut self, bridge: &str, settings: &Outbound) -> Outcome<Form> {
+        let form = match (&settings.transformer, self.plainest_form()) {
+            (Transformer::Multipart, _) => Form::Parts,
+            (Transformer::Raw, _) => Form::WholeMail,
+            (Transformer::Text, Form::Parts) => {
+                let remedy = "set transformer-class=\"MultipartTransformer\"";
+                return Err(Exit::Wrong(format!("{bridge} would mail the parts as JSON text; {remedy}")));
+            }
+            (_, form) => form,
+        };
+        for (name, value) in &self.headers {
+            let is_lost = match settings.transformer {
+                Transformer::Text | Transformer::Multipart => true,
+                Transformer::Raw => name != "from" && name != "subject",
+                _ => false,
+            };
+            match settings.translations.iter().find(|rule| rule.header.eq_ignore_ascii_case(name)) {
+                // At the front, so that a --property of the same name wins.
+                Some(rule) => self.properties.insert(0, (rule.property.clone(), value.clone())),
+                None if is_lost && settings.names_to() => {
+                    let remedy = "leave it out, or add a header translation for it";
+                    return Err(Exit::Wrong(format!("{bridge} names its own \"to\" and would ignore --{name}; {remedy}")));
+                }
+                None => {}
+            }
         }
+        Ok(form)
     }
 
     fn into_message(mut self, form: Form) -> Outcome<Message> {
@@ -151,7 +171,7 @@ impl Note {
             Form::WholeMail => (WHOLE_MAIL.to_owned(), Body::Bytes(self.compose(self.mail_headers())?)),
         };
         let mut message = Message { content_type: Some(content_type), ..Message::new(body) };
-        self.properties.into_iter().chain(self.headers).for_each(|(name, value)| message.set_property(&name, value));
+        self.headers.into_iter().chain(self.properties).for_each(|(name, value)| message.set_property(&name, value));
         Ok(message)
     }
 

@@ -222,6 +222,14 @@ impl Bridge {
     }
 }
 
+impl Outbound {
+    /// Whether the configuration says where `To` comes from. If not, a message's own properties name the headers.
+    pub fn names_to(&self) -> bool {
+        let translated = self.translations.iter().map(|rule| &rule.header);
+        translated.chain(self.default_headers.iter().map(|(name, _)| name)).any(|name| name.eq_ignore_ascii_case("to"))
+    }
+}
+
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
         self.0.as_str() == other.0.as_str()

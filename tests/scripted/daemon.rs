@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::peer::{Act, reply};
 use crate::scenario::{AN_HOUR, Scenario, assert_mentions};
-use crate::support::{Finished, PATIENCE, Process, Scratch, command, mailbridge, wait_until, within};
+use crate::support::{Element, Finished, PATIENCE, Process, Scratch, command, mailbridge, wait_until, within};
 
 fn tell(daemon: &Process, words: &[&str]) -> Finished {
     mailbridge(&[words, &[&daemon.config_path()]].concat())
@@ -212,6 +212,30 @@ fn receive_and_requeue_acknowledge_nothing_that_they_could_not_pass_on() {
     assert_eq!(scenario.bodies("errors"), ["", "text"]);
     assert_mentions(&mailbridge(&["receive", &file, "/queue/errors"]).exits(1).stdout, &["\ntext\n"]);
     assert_eq!(scenario.bodies("errors"), [""]);
+}
+
+#[test]
+fn send_names_the_properties_that_the_bridge_reads() {
+    let title = Element::new("header-translation").set("name", "t").set("mail-header", "Subject");
+    let scenario = Scenario::smtp(&[]).with(|bridge| {
+        bridge.pair("default-header", "to", "fixed@example.test").item(title.set("message-property", "title"))
+    });
+    let scratch = Scratch::new();
+    let send = ["send", &scratch.write("a.xml", scenario.config()), "mail", "--body", "one", "--subject", "Disk"];
+    let refused = mailbridge(&[&send[..], &["--to", "ann@example.test"]].concat()).exits(2);
+    assert_mentions(&refused.log, &["would ignore --to"]);
+    mailbridge(&send).success();
+    let messages = scenario.messages("mail");
+    assert_eq!(messages.iter().map(|message| message.header("title")).collect::<Vec<_>>(), [Some("Disk")]);
+}
+
+#[test]
+fn receive_shows_all_of_an_array_that_only_looks_like_parts() {
+    let (scenario, scratch) = (Scenario::smtp(&[]), Scratch::new());
+    let array = r#"[{"content":"paper","price":3}]"#;
+    scenario.broker.state().put("mail", &[("content-type", "application/json")], array);
+    let file = scratch.write("a.xml", scenario.config());
+    assert_mentions(&mailbridge(&["receive", &file, "mail", "--count", "1"]).success().stdout, &[array]);
 }
 
 #[test]
