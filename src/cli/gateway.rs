@@ -34,7 +34,8 @@ impl Arguments {
         };
         let login = config::expand(&login).map_err(|complaint| usage(format!("--login {complaint}")))?;
         let (user, password) = login.split_once(':').ok_or_else(|| usage("--login takes USER:PASSWORD"))?;
-        let bare = |option, text| config::bare_address(text).map_err(|complaint| usage(format!("{option} {complaint}")));
+        let bare =
+            |option, text| config::bare_address(text).map_err(|complaint| usage(format!("{option} {complaint}")));
         let (gateway, address) = (bare("--gateway", &gateway)?, bare("--address", &address)?);
         Ok(ClientOptions { gateway, address, user: user.to_owned(), password: Secret::new(password), mailbox, smtp })
     }

@@ -10,11 +10,11 @@ use super::printer::Printer;
 use super::reader::{self, WINDOW};
 use super::{Exit, Outcome, Parser, remark, unexpected, usage, waiting};
 use crate::broker::{BrokerOptions, Destination, Subscription, WHOLE_QUEUE};
+use crate::limits;
 use crate::mail::{self, Content, MailboxOptions};
+use crate::schedule::parse_span;
 use crate::stop::Stop;
 use crate::transform::Registry;
-use crate::limits;
-use crate::schedule::parse_span;
 
 #[derive(Default)]
 struct Receiver {

@@ -153,7 +153,9 @@ impl Note {
                 Some(rule) => self.properties.insert(0, (rule.property.clone(), value.clone())),
                 None if is_lost && settings.names_to() => {
                     let remedy = "leave it out, or add a header translation for it";
-                    return Err(Exit::Wrong(format!("{bridge} names its own \"to\" and would ignore --{name}; {remedy}")));
+                    return Err(Exit::Wrong(format!(
+                        "{bridge} names its own \"to\" and would ignore --{name}; {remedy}"
+                    )));
                 }
                 None => {}
             }

@@ -38,7 +38,10 @@ pub(super) fn read(bridge: &Element, registered: &[String]) -> Inbound {
         default_properties: bridge.properties("default-properties", "default-property"),
         max_mail_age: bridge.get("max-mail-age").read(values::optional_span).flatten(),
         filters: definition.list("mail-filters", "mail-filter").into_iter().map(filter).collect(),
-        reject_queue: reject_queue.read(values::name_or_none).unwrap_or(Some("mail-filter-reject-queue".into())).map(Destination::Queue),
+        reject_queue: reject_queue
+            .read(values::name_or_none)
+            .unwrap_or(Some("mail-filter-reject-queue".into()))
+            .map(Destination::Queue),
         notice_queue: queue(&notice_queue, "mail-filter-notices"),
         notice_from: notice_from.read(values::address).unwrap_or(PLACEHOLDER_SENDER.into()),
     };

@@ -249,7 +249,11 @@ fn each_mistake_is_one_fault_that_names_it() {
         ("mail-host-account-name='u&#13;&#10;DELE 1'", "", "control character"),
         ("mail-host-account-password='p'", "", "mail-host-account-name is missing"),
         ("mail-host-account-name='u'", "<oauth2 token-url='http://t/' client-id='i' client-secret='s'/>", "https://"),
-        ("mail-host-account-name='u'", "<oauth2 token-url='https://i:s@t/' client-id='i' client-secret='s'/>", "a login"),
+        (
+            "mail-host-account-name='u'",
+            "<oauth2 token-url='https://i:s@t/' client-id='i' client-secret='s'/>",
+            "a login",
+        ),
         ("mail-host-account-name='u'", "<oauth2/>", "exactly one of"),
         ("transformer-class='com.example.Mine'", "", "exec:COMMAND"),
         ("transformer-class='outbound.TextMessageTransformer'", "", "not an inbound transformer"),

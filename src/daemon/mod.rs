@@ -196,7 +196,8 @@ impl Daemon {
             (slot.bridge, slot.retired) = (fresh.bridge, false);
             self.slots.push(slot);
         }
-        changed.extend(old.iter().filter(|slot| !slot.retired).map(|slot| format!("removed {}", slot.bridge.full_name())));
+        changed
+            .extend(old.iter().filter(|slot| !slot.retired).map(|slot| format!("removed {}", slot.bridge.full_name())));
         old.iter_mut().for_each(|slot| slot.retired = true);
         self.slots.append(&mut old);
         if !Publisher::is_unchanged(&before, &self.plan.config) {

@@ -64,7 +64,8 @@ impl Slot {
     /// Starts the threads if `review` has found them wanted. Another bridge may still have mail in flight from the
     /// same mailbox, under another lock, and this one would repeat it: `busy` names those mailboxes.
     pub fn start_if_due(&mut self, broker: &BrokerOptions, surroundings: &Surroundings, busy: &[String]) {
-        if self.gauge.read().state != State::Starting || mailbox_of(&self.bridge).is_some_and(|own| busy.contains(&own)) {
+        if self.gauge.read().state != State::Starting || mailbox_of(&self.bridge).is_some_and(|own| busy.contains(&own))
+        {
             return;
         }
         match Crew::start(&self.bridge, broker, &self.usage, surroundings) {
