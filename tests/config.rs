@@ -104,6 +104,15 @@ fn variables_and_files_go_into_a_url_as_they_are() {
 }
 
 #[test]
+fn a_time_zone_that_is_not_there_gets_a_warning() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/conf/examples/office-hours.xml");
+    let check = |zone| Process::spawn(command(&["check", "--offline", file]).env("TZ", zone)).finish().success();
+    assert!(check("Europe/Berln").log.contains("schedules run in UTC"));
+    let Finished { stdout, log, .. } = check("JST-9");
+    assert!(stdout.contains(" 08:00:00 JST to ") && log.is_empty(), "{stdout}{log}");
+}
+
+#[test]
 fn no_mistake_shows_a_password() {
     for (attributes, status) in [
         (r#"smtp-url="smtp://u:hunter2@relay:port""#, 2),

@@ -1,6 +1,7 @@
 //! The `sys$scheduler` swiftlet. Other swiftlets' jobs, and calendars that only they use, are left alone.
 
 use std::collections::{BTreeSet, HashMap};
+use std::env;
 use std::sync::LazyLock;
 
 use jiff::Timestamp;
@@ -56,6 +57,12 @@ pub(super) fn read(swiftlet: &Element, bridges: &mut [Bridge]) {
             None if enabled => setting.fault(format!("names {name}, but there is no such bridge")),
             None => setting.warn(format!("names {name}, but there is no such bridge")),
         }
+    }
+    // A machine with no zone at all lives in UTC, but one that was asked for must not turn into UTC unnoticed.
+    let is_scheduled = bridges.values().any(|bridge| !bridge.timetable.is_empty());
+    if is_scheduled && env::var_os("TZ").is_some() && TimeZone::try_system().is_err() {
+        swiftlet
+            .warn("TZ names no time zone that this machine has, so schedules run in UTC; mend it or install tzdata");
     }
     calendars.iter().filter(|(name, _)| !used.contains(*name)).for_each(|(_, calendar)| calendar.leave_alone());
 }
