@@ -44,7 +44,7 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Listener {
     pub fn start(config: &Path, events: Sender<Event>) -> io::Result<Self> {
-        if connect(config).is_ok() {
+        if connect(config, folders()).is_some() {
             return Err(io::Error::new(io::ErrorKind::AddrInUse, "another daemon runs this file"));
         }
         let mut bound = folders().into_iter().filter_map(|folder| bind(&folder, config).ok());
@@ -104,8 +104,16 @@ impl Request {
 /// Gives a command to the daemon that runs this configuration.
 pub fn ask(config: &Path, verb: &str, name: &str) -> Result<Value, Refusal> {
     let shown = config.display();
-    let mut daemon = connect(config).map_err(|_| {
-        Refusal::Failed(format!("no daemon runs {shown}; start it with `mailbridge run`, or ask as its user or root"))
+    // Root may look after the daemon of any user.
+    let others = fs::read_dir("/tmp").into_iter().flatten().flatten().map(|entry| entry.path());
+    let others =
+        others.take_while(|_| os::user_id() == 0).filter(|path| path.to_string_lossy().starts_with(USER_FOLDER));
+    let mut daemon = connect(config, folders().into_iter().chain(others)).ok_or_else(|| {
+        let remedy = match config.try_exists() {
+            Ok(false) => "there is no such file, and FILE comes last",
+            _ => "start it with `mailbridge run`, or ask as its user or root",
+        };
+        Refusal::Failed(format!("no daemon runs {shown}; {remedy}"))
     })?;
     let mut exchange = || -> io::Result<Value> {
         daemon.set_read_timeout(Some(2 * limits::STOP_GRACE))?;
@@ -121,18 +129,10 @@ pub fn ask(config: &Path, verb: &str, name: &str) -> Result<Value, Refusal> {
     }
 }
 
-fn connect(config: &Path) -> io::Result<UnixStream> {
+fn connect(config: &Path, folders: impl IntoIterator<Item = PathBuf>) -> Option<UnixStream> {
     let user = os::user_id();
-    // Root may look after the daemon of any user.
-    let others = fs::read_dir("/tmp").into_iter().flatten().flatten().map(|entry| entry.path());
-    let others = others.take_while(|_| user == 0).filter(|path| path.to_string_lossy().starts_with(USER_FOLDER));
-    let mut trusted = folders()
-        .into_iter()
-        .chain(others)
-        .filter(|folder| owner(folder).is_ok_and(|owner| user == 0 || owner == user));
-    trusted
-        .find_map(|folder| UnixStream::connect(folder.join(socket_name(config))).ok())
-        .ok_or(io::ErrorKind::NotFound.into())
+    let mut trusted = folders.into_iter().filter(|folder| owner(folder).is_ok_and(|owner| user == 0 || owner == user));
+    trusted.find_map(|folder| UnixStream::connect(folder.join(socket_name(config))).ok())
 }
 
 fn bind(folder: &Path, config: &Path) -> io::Result<(UnixListener, PathBuf)> {

@@ -181,6 +181,7 @@ fn the_socket_is_private_comes_back_when_removed_and_goes_with_the_daemon() {
     daemon.stop();
     assert!(!socket.exists());
     assert_mentions(&mailbridge(&["status", &file]).exits(1).log, &["no daemon runs"]);
+    assert_mentions(&mailbridge(&["stop", &file, "test"]).exits(1).log, &["no daemon runs test;", "FILE comes last"]);
 }
 
 #[test]
