@@ -1,6 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!--
   Invoices by mail. Only suppliers get through, and only with a PDF; a supplier who forgets it is told so.
+  A From can be forged, so the mail server should check it.
   Rejected mail is kept whole on the queue invoices-rejected, and all mail ends up in the folder Done.
 -->
 <swiftlet name="xt$javamail">

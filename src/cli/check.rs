@@ -54,6 +54,9 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
             check.bridge(bridge)?;
         }
     }
+    if config.bridges.is_empty() {
+        report("the file has no bridge")?;
+    }
     if check.has_failed { Err(Exit::Failed(String::new())) } else { Ok(()) }
 }
 

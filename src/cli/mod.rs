@@ -87,6 +87,12 @@ fn need_file(path: Option<PathBuf>) -> Outcome<PathBuf> {
     path.ok_or_else(|| usage("the configuration FILE is missing"))
 }
 
+/// The value of `--count`.
+fn count(parser: &mut Parser) -> Outcome<usize> {
+    let count = parser.value()?.parse().ok().filter(|count| *count > 0);
+    count.ok_or_else(|| usage("--count takes a whole number above 0"))
+}
+
 /// Prints a line. Unlike `println!`, it does not panic on a closed pipe.
 fn say(line: impl Display) -> Outcome {
     writeln!(io::stdout(), "{line}").map_err(|error| match error.kind() {

@@ -1,6 +1,5 @@
 //! `receive`: the messages of a queue or topic, or the mails of a mailbox.
 
-use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use lexopt::prelude::*;
@@ -8,7 +7,7 @@ use lexopt::prelude::*;
 use super::place::{Directions, Place};
 use super::printer::Printer;
 use super::reader::{self, WINDOW};
-use super::{Exit, Outcome, Parser, remark, unexpected, usage, waiting};
+use super::{Exit, Outcome, Parser, count, remark, unexpected, usage, waiting};
 use crate::broker::{BrokerOptions, Destination, Subscription, WHOLE_QUEUE};
 use crate::limits;
 use crate::mail::{self, Content, MailboxOptions};
@@ -32,7 +31,7 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
             Long("json") => receiver.printer.is_json = true,
             Long("save") => receiver.printer.folder = Some(parser.value()?.into()),
             Long("peek") => peeks = true,
-            Long("count") => receiver.count = Some(parser.value()?.parse::<NonZeroUsize>()?.get()),
+            Long("count") => receiver.count = Some(count(parser)?),
             Long("wait") => {
                 let wait = parse_span(&parser.value()?.string()?);
                 receiver.wait = Some(wait.map_err(|complaint| usage(format!("--wait {complaint}")))?);

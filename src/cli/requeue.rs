@@ -1,14 +1,13 @@
 //! `requeue`: from an error queue back to the bridge that failed.
 
 use std::collections::BTreeSet;
-use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use lexopt::prelude::*;
 
 use super::reader::{self, Reader, WINDOW};
-use super::{Exit, Outcome, Parser, load, need_file, remark, report, unexpected};
+use super::{Exit, Outcome, Parser, count, load, need_file, remark, report, unexpected};
 use crate::bridge::names::OutboundNames;
 use crate::bridge::records::{self, ERROR_BRIDGE, ERROR_SOURCE, ERROR_TIME};
 use crate::broker::{Batch, Destination, Message, Subscription};
@@ -46,7 +45,7 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
     let (mut words, mut allowance) = (Vec::new(), usize::MAX);
     while let Some(argument) = parser.next()? {
         match argument {
-            Long("count") => allowance = parser.value()?.parse::<NonZeroUsize>()?.get(),
+            Long("count") => allowance = count(parser)?,
             Value(word) if words.len() < 2 => words.push(word),
             other => return Err(unexpected(other)),
         }
