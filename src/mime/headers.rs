@@ -39,7 +39,8 @@ impl<'a> Headers<'a> {
                 field.value = &raw[length - field.value.len()..end];
             } else if let Some(field) = Field::parse(line.trim_ascii_start()) {
                 fields.push(field);
-            } else if !(fields.is_empty() && (is_indented || line.starts_with(b"From "))) {
+            } else if !(fields.is_empty() && (is_indented || line.starts_with(b"From ") || line.starts_with(b">From ")))
+            {
                 break;
             }
             length = end;

@@ -43,14 +43,14 @@ impl<'a> Mail<'a> {
 
     /// The whole body in one of its formats. Apple Mail and mailing lists send it in pieces.
     pub fn body(&self, role: Role) -> Option<String> {
-        let pieces = self.parts.iter().filter(|part| part.role == role).map(|part| part.text().into_owned());
+        let pieces = self.parts.iter().filter(|part| part.role == role).map(Part::text);
         pieces.reduce(|body, piece| if body.is_empty() || body.ends_with('\n') { body } else { body + "\n" } + &piece)
     }
 }
 
 /// The content ids to which some HTML refers.
 pub(super) fn references(html: &str) -> impl Iterator<Item = String> {
-    let words = html.split(['"', '\'', '(', ')', '<', '>', ' ', '\n']);
+    let words = html.split(['"', '\'', '(', ')', '<', '>', ' ', '\t', '\n']);
     let ids = words.filter_map(|word| word.split_once("cid:").or_else(|| word.split_once("CID:")));
     ids.flat_map(|(_, id)| [id.trim().to_owned(), percent_decode_str(id.trim()).decode_utf8_lossy().into_owned()])
 }

@@ -19,13 +19,19 @@ pub struct Parameterized {
 
 impl Parameterized {
     pub fn parse(text: &str) -> Self {
-        let text = text.trim_start();
-        let end = text.find([';', ' ', '\t', '(']).unwrap_or(text.len());
-        let (value, mut rest) = text.split_at(if starts_with_parameter(text) { 0 } else { end });
+        let (main, mut rest) = if starts_with_parameter(text.trim_start()) { ("", text) } else { word(text) };
+        let mut value = String::with_capacity(32) + main;
+        if let Some(after) = rest.trim_start().strip_prefix('/') {
+            let subtype;
+            (subtype, rest) = word(after);
+            value.extend(["/", subtype]);
+        }
+        value.make_ascii_lowercase();
         let mut plain = Vec::new();
         let mut split = BTreeMap::<String, BTreeMap<u32, Piece>>::new();
         while let Some((before, after)) = rest.split_once('=') {
-            let name = before.trim_end().rsplit([';', ' ', '\t', ')']).next().unwrap_or_default().to_ascii_lowercase();
+            let name =
+                before.trim_end().rsplit([';', ',', ' ', '\t', ')']).next().unwrap_or_default().to_ascii_lowercase();
             let text;
             (text, rest) = parameter_value(&name, after.trim_start());
             match name.split_once('*') {
@@ -40,7 +46,7 @@ impl Parameterized {
         // These come first because they are the better ones: the plain form is there for old readers.
         let joined = split.into_iter().map(|(name, pieces)| (name, join(&pieces)));
         let parameters = joined.chain(plain).filter(|(name, _)| is_token(name)).collect();
-        Self { value: value.to_ascii_lowercase(), parameters }
+        Self { value, parameters }
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -115,6 +121,14 @@ fn join(pieces: &BTreeMap<u32, Piece>) -> String {
     charset::decode(&bytes, label).into_owned()
 }
 
+/// The first word past any comment, less the quotes that some senders put round it, and what follows it.
+fn word(text: &str) -> (&str, &str) {
+    let commented = text.trim_start().strip_prefix('(').and_then(|text| text.split_once(')'));
+    let text = commented.map_or(text, |(_comment, text)| text).trim_start();
+    let (word, rest) = text.split_at(text.find([';', ',', '/', ' ', '\t', '(']).unwrap_or(text.len()));
+    (word.trim_matches('"'), rest)
+}
+
 /// The value with which `text` starts, and what follows it.
 fn parameter_value<'a>(name: &str, text: &'a str) -> (String, &'a str) {
     let Some(quoted) = text.strip_prefix('"') else {
@@ -132,7 +146,8 @@ fn parameter_value<'a>(name: &str, text: &'a str) -> (String, &'a str) {
     let mut characters = quoted.chars();
     while let Some(character) = characters.next() {
         match character {
-            '"' => break,
+            // Some senders do not escape the quotes in a file name.
+            '"' if characters.as_str().matches([';', '=', '(', '"']).next() != Some("\"") => break,
             // Any other backslash is part of a Windows path.
             '\\' if characters.as_str().starts_with(['"', '\\']) => value.extend(characters.next()),
             _ => value.push(character),

@@ -51,10 +51,14 @@ impl<'a> Part<'a> {
         let filename = name.and_then(|name| without_directory(&words::decode(name)));
         let is_file = filename.is_some() || disposition.value == "attachment";
         let is_usable = content_type.is_media_type() && !content_type.value.starts_with("multipart/");
-        let media_type = match (is_usable, is_file) {
-            (true, _) => content_type.value,
-            (false, true) => "application/octet-stream".to_owned(),
-            (false, false) => "text/plain".to_owned(),
+        let transfer_encoding = headers.parameterized("content-transfer-encoding").value;
+        let is_binary = || !transfer_encoding.is_empty() && decode(&transfer_encoding, encoded).0.contains(&0);
+        let media_type = if is_usable {
+            content_type.value
+        } else if is_file || is_binary() {
+            "application/octet-stream".to_owned()
+        } else {
+            "text/plain".to_owned()
         };
         let role = match media_type.as_str() {
             other if is_file || !other.starts_with("text/") => Role::Attachment,
@@ -69,7 +73,7 @@ impl<'a> Part<'a> {
             parameters: content_type.parameters,
             filename,
             content_id: content_id.filter(|id| !id.is_empty()),
-            transfer_encoding: headers.parameterized("content-transfer-encoding").value,
+            transfer_encoding,
             encoded,
         }
     }
@@ -91,12 +95,12 @@ impl<'a> Part<'a> {
 
     /// The exact bytes that the sender encoded.
     pub fn bytes(&self) -> Cow<'a, [u8]> {
-        self.decode().0
+        decode(&self.transfer_encoding, self.encoded).0
     }
 
     /// The content as text, with LF for CRLF.
-    pub fn text(&self) -> Cow<'a, str> {
-        let (bytes, footer) = self.decode();
+    pub fn text(&self) -> String {
+        let (bytes, footer) = decode(&self.transfer_encoding, self.encoded);
         let label = self.parameter("charset").unwrap_or_default();
         let decoded = charset::decode(&bytes, label);
         let mut text = String::with_capacity(decoded.len());
@@ -105,33 +109,30 @@ impl<'a> Part<'a> {
             text.push('\n');
         }
         push_with_lf(&charset::decode(footer, label), &mut text);
-        text.into()
+        text
     }
 
     /// Appends the base64 of `bytes`, on one line. What is sound base64 already is only copied.
     pub fn write_base64(&self, out: &mut String) {
-        if !(self.is_base64() && transfer::copy_base64(self.encoded, out)) {
+        if !(self.transfer_encoding == "base64" && transfer::copy_base64(self.encoded, out)) {
             BASE64_STANDARD.encode_string(self.bytes(), out);
         }
     }
+}
 
-    fn is_base64(&self) -> bool {
-        self.transfer_encoding.trim_matches('"') == "base64"
-    }
-
-    /// The content, and any clear text that was appended to its encoding.
-    fn decode(&self) -> (Cow<'a, [u8]>, &'a [u8]) {
-        if self.is_base64() {
-            let (bytes, footer) = transfer::decode_base64(self.encoded);
-            return (bytes.into(), footer);
+/// The content, and any clear text that was appended to its encoding.
+fn decode<'a>(transfer_encoding: &str, encoded: &'a [u8]) -> (Cow<'a, [u8]>, &'a [u8]) {
+    let decoded = match transfer_encoding {
+        "base64" => {
+            let (bytes, footer) = transfer::decode_base64(encoded);
+            // A part that is clear text from its first line on has the wrong label.
+            return if bytes.is_empty() { (footer.into(), &[]) } else { (bytes.into(), footer) };
         }
-        let decoded = match self.transfer_encoding.trim_matches('"') {
-            "quoted-printable" => Some(transfer::decode_quoted_printable(self.encoded)),
-            "x-uuencode" | "x-uue" | "uuencode" => transfer::decode_uuencode(self.encoded),
-            _ => None,
-        };
-        (decoded.map_or(Cow::Borrowed(self.encoded), Cow::Owned), &[])
-    }
+        "quoted-printable" => Some(transfer::decode_quoted_printable(encoded)),
+        "x-uuencode" | "x-uue" | "uuencode" => transfer::decode_uuencode(encoded),
+        _ => None,
+    };
+    (decoded.map_or(Cow::Borrowed(encoded), Cow::Owned), &[])
 }
 
 fn push_with_lf(text: &str, out: &mut String) {

@@ -47,6 +47,7 @@ fn damaged_structure_keeps_its_text() {
         ("no header at all\r\n", "no header at all\n"),
         ("Content-Type: text\r\n\r\nbad type", "bad type"),
         ("Subject: no body", ""),
+        ("From ann@x Mon\n>From ann@x Mon\nSubject: s\n\nforwarded", "forwarded"),
         (&multipart("mixed", &[" Content-Type: text/plain\r\n\r\nindented"]), "indented"),
         (&multipart("mixed", &[" indented text\r\n\r\nmore"]), " indented text\n\nmore"),
     ] {
@@ -75,11 +76,33 @@ fn damaged_encodings_are_read() {
         ("base64", b"aGU=\r\nbGw=bw==", "hello"),
         ("base64", b"aGVs\r\n\r\nbG8h\r\n\r\nsent by a list\r\n", "hello!\nsent by a list\n"),
         ("base64", b"aGVsbG8h\r\n-- \r\nlist", "hello!\n-- \nlist"),
+        ("base64", b"aGVsbG8h\r\nScanned for viruses.", "hello!\nScanned for viruses."),
+        ("base64", b"Hello, world\r\nBye", "Hello, world\nBye"),
+        ("(comment) \"base64\"", b"aGVsbG8=", "hello"),
+        ("uuencode", b"begin 1\nM\nM\n", "begin 1\nM\nM\n"),
         ("quoted-printable", b"gr\xc3\xbc=C3=9f=\r\ne = 1=  \r\n=2", "grüße = 1=2"),
         ("x-uuencode", b"begin 644 a\r\n%:&5L;&\\\r\n`\r\nend\r\n", "hello"),
         ("nonsense", b"as it is", "as it is"),
     ] {
         assert_eq!(text_of(&encoded(&format!("Content-Transfer-Encoding: {encoding}"), body)), text);
+    }
+}
+
+#[test]
+fn an_oddly_written_type_is_read() {
+    for value in ["Text / HTML; a=1", "(x) text/html (y); a=1", "\"text/html\"; a=1", "text/html,a=1", "text/html a=1"]
+    {
+        let read = Parameterized::parse(value);
+        assert_eq!((read.value.as_str(), read.get("a")), ("text/html", Some("1")), "{value}");
+    }
+}
+
+#[test]
+fn binary_data_without_a_usable_type_is_an_attachment() {
+    for field in ["Content-Type: pdf\r\n", ""] {
+        let raw = multipart("mixed", &[PLAIN, &format!("{field}Content-Transfer-Encoding: base64\r\n\r\n/wANCg==")]);
+        assert_eq!(roles(&raw), [Role::Plain, Role::Attachment]);
+        assert_eq!(*Mail::parse(raw.as_bytes()).unwrap().parts()[1].bytes(), *b"\xff\0\r\n");
     }
 }
 
@@ -179,6 +202,7 @@ fn file_names_are_decoded_and_lose_their_directory() {
         ("filename*0=\"=?utf-8?Q?caf=C3\"; filename*1=\"=A9?=\"", "café"),
         ("filename=my report (1).pdf; size=3", "my report (1).pdf"),
         ("filename=\"a;\\\"b\"", "a;\"b"),
+        ("filename=\"my \"big\" file.pdf\" size=\"3\"", "my \"big\" file.pdf"),
         ("filename=\"C:\\TEMP\\x.png\"", "x.png"),
         ("filename=\"../../etc/passwd\"", "passwd"),
         ("filename=\"bill 12/2024.pdf\"", "bill 12_2024.pdf"),

@@ -26,9 +26,12 @@ pub fn decode_base64(encoded: &[u8]) -> (Vec<u8>, &[u8]) {
     let (mut read, mut padded, mut after_blank) = (0, false, false);
     for whole_line in lines(encoded) {
         let line = whole_line.trim_ascii();
+        let is_sound = line.len().is_multiple_of(4) && are_digits(line);
         let is_rule = line.starts_with(b"--") || line.starts_with(b"__");
-        let is_prose = || line.contains(&b' ') || (padded && !line.ends_with(b"=") && !line.len().is_multiple_of(4));
-        if is_rule || ((padded || after_blank) && is_prose()) {
+        let is_prose =
+            || line.contains(&b' ') && (padded || after_blank || line.iter().any(|byte| b".,:".contains(byte)));
+        let is_extra = padded && !line.ends_with(b"=") && !line.len().is_multiple_of(4);
+        if !is_sound && (is_rule || is_extra || is_prose()) {
             break;
         }
         read += whole_line.len();
@@ -37,7 +40,7 @@ pub fn decode_base64(encoded: &[u8]) -> (Vec<u8>, &[u8]) {
             continue;
         }
         padded = line.ends_with(b"=");
-        if digits.is_empty() && line.len().is_multiple_of(4) && are_digits(line) {
+        if digits.is_empty() && is_sound {
             decode_digits(line, &mut decoded);
             continue;
         }
@@ -166,7 +169,7 @@ pub fn write_crlf(mut rest: &[u8], out: &mut Vec<u8>) {
     out.extend_from_slice(rest);
 }
 
-/// Gives nothing if there is no `begin` line.
+/// Gives nothing if there is no `begin` line, or if the lines claim far more than they hold.
 pub fn decode_uuencode(encoded: &[u8]) -> Option<Vec<u8>> {
     let mut lines = lines(encoded).map(without_line_end);
     lines.find(|line| line.starts_with(b"begin "))?;
@@ -178,6 +181,9 @@ pub fn decode_uuencode(encoded: &[u8]) -> Option<Vec<u8>> {
             let (at, shift) = (1 + index / 3 * 4 + index % 3, index % 3 * 2);
             digit(at) << (2 + shift) | digit(at + 1) >> (4 - shift)
         }));
+        if decoded.len() > 2 * encoded.len() {
+            return None;
+        }
     }
     Some(decoded)
 }
