@@ -6,14 +6,41 @@ use encoding_rs::{BIG5, EUC_KR, Encoding, GBK, ISO_2022_JP, SHIFT_JIS, UTF_8, WI
 use mailparse::ParsedContentType;
 use mailparse::body::Body;
 
-/// Decodes text, and never fails. Without a usable label it is UTF-8 if it is valid as such, else Windows-1252.
+const ESCAPE: u8 = 0x1b;
+
+/// Decodes text, and never fails.
 pub fn decode<'a>(bytes: &'a [u8], label: &str) -> Cow<'a, str> {
-    let encoding = match label.trim_matches('\'').to_ascii_lowercase().as_str() {
+    let is = |name: &str| label.trim_matches('\'').eq_ignore_ascii_case(name);
+    match find(label) {
+        Some(encoding) if encoding == ISO_2022_JP => from_iso_2022_jp(bytes).into(),
+        Some(encoding) => encoding.decode(bytes).0,
+        None if is("utf-7") || is("unicode-1-1-utf-7") => from_utf7(bytes).into(),
+        None if is("iso-2022-kr") => EUC_KR.decode(&iso_2022_kr_to_euc(bytes)).0.into_owned().into(),
+        None => guess(bytes, || declared_in_html(bytes)),
+    }
+}
+
+/// Decodes text that has no label: as ISO-2022-JP, UTF-8 or the `likely` charset if it fits, else as Windows-1252.
+pub fn guess(bytes: &[u8], likely: impl FnOnce() -> Option<&'static Encoding>) -> Cow<'_, str> {
+    match str::from_utf8(bytes) {
+        Ok(_)
+            if memchr::memchr_iter(ESCAPE, bytes).any(|at| bytes[at + 1..].starts_with(b"$B")) && bytes.is_ascii() =>
+        {
+            from_iso_2022_jp(bytes).into()
+        }
+        Ok(text) => text.trim_start_matches('\u{feff}').into(),
+        Err(_) => likely()
+            .filter(|encoding| encoding.is_ascii_compatible())
+            .and_then(|encoding| encoding.decode_without_bom_handling_and_without_replacement(bytes))
+            .unwrap_or_else(|| WINDOWS_1252.decode(bytes).0),
+    }
+}
+
+pub fn find(label: &str) -> Option<&'static Encoding> {
+    match label.trim_matches('\'').to_ascii_lowercase().as_str() {
         // Programs that know nothing of charsets say ASCII whatever they send.
         "" | "us-ascii" | "ascii" | "ansi_x3.4-1968" => None,
         "utf-8" => Some(UTF_8),
-        "utf-7" | "unicode-1-1-utf-7" => return from_utf7(bytes).into(),
-        "iso-2022-kr" => return EUC_KR.decode(&iso_2022_kr_to_euc(bytes)).0.into_owned().into(),
         "cp932" | "windows-932" => Some(SHIFT_JIS),
         "cp936" | "ms936" | "windows-936" | "euc-cn" => Some(GBK),
         "cp949" | "ms949" | "x-windows-949" | "uhc" => Some(EUC_KR),
@@ -23,20 +50,41 @@ pub fn decode<'a>(bytes: &'a [u8], label: &str) -> Cow<'a, str> {
         other => [other, &other.replace('_', "-"), &other.replace('-', "")]
             .into_iter()
             .find_map(|spelling| Encoding::for_label_no_replacement(spelling.as_bytes())),
-    };
-    match encoding {
-        Some(encoding) => encoding.decode(bytes).0,
-        None => str::from_utf8(bytes)
-            .map_or_else(|_| WINDOWS_1252.decode(bytes).0, |text| text.trim_start_matches('\u{feff}').into()),
     }
 }
 
 /// The bytes behind a piece of a header that was decoded without a label, and turns out to have one.
 pub fn undo<'a>(text: &'a str, label: &str) -> Cow<'a, [u8]> {
-    match WINDOWS_1252.encode(text) {
-        (bytes, _, false) if Encoding::for_label(label.as_bytes()).is_some_and(|known| known != UTF_8) => bytes,
-        _ => text.as_bytes().into(),
+    if text.is_ascii() {
+        return text.as_bytes().into();
     }
+    match (find(label).filter(|&known| known != UTF_8), WINDOWS_1252.encode(text)) {
+        (Some(_), (bytes, _, false)) => bytes,
+        (Some(known), _) => known.encode(text).0,
+        (None, _) => text.as_bytes().into(),
+    }
+}
+
+/// What a `<meta>` near the start says.
+fn declared_in_html(bytes: &[u8]) -> Option<&'static Encoding> {
+    let start = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]).to_ascii_lowercase();
+    let (_, value) = start.split_once("<meta")?.1.split_once("charset=")?;
+    find(value.split(['"', '\'', '>', '/', ';', ' ']).find(|word| !word.is_empty())?)
+}
+
+/// Text that was joined from pieces has two escapes in a row. Browsers, and so `encoding_rs`, take that for an error.
+fn from_iso_2022_jp(mut rest: &[u8]) -> String {
+    let mut mended = Vec::with_capacity(rest.len());
+    while let [byte, after @ ..] = rest {
+        rest = match rest {
+            [ESCAPE, b'(' | b'$', _, ESCAPE, ..] => &rest[3..],
+            _ => {
+                mended.push(*byte);
+                after
+            }
+        };
+    }
+    ISO_2022_JP.decode(&mended).0.into_owned()
 }
 
 fn from_utf7(bytes: &[u8]) -> String {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::Encoding;
 use jiff::Timestamp;
 
 use super::{Address, Parameterized, charset, lines, without_line_end, words};
@@ -13,6 +14,8 @@ pub struct Headers<'a> {
     pub(super) fields: Vec<Field<'a>>,
     /// Where the body starts.
     pub(super) length: usize,
+    /// What raw bytes that are not UTF-8 are likely to be in.
+    pub(super) encoding: Option<&'static Encoding>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -31,10 +34,10 @@ impl<'a> Headers<'a> {
         for line in lines(&raw[length..]) {
             let (end, is_indented) = (length + line.len(), matches!(line, [b' ' | b'\t', ..]));
             if length > limits::MAIL_HEADER_BYTES {
-                return Self { fields, length };
+                return Self { fields, length, encoding: None };
             } else if without_line_end(line).is_empty() {
                 length = if fields.is_empty() && length > 0 { 0 } else { end };
-                return Self { fields, length };
+                return Self { fields, length, encoding: None };
             } else if is_indented && let Some(field) = fields.last_mut() {
                 field.value = &raw[length - field.value.len()..end];
             } else if let Some(field) = Field::parse(line.trim_ascii_start()) {
@@ -45,7 +48,7 @@ impl<'a> Headers<'a> {
             }
             length = end;
         }
-        Self { length: if fields.is_empty() { 0 } else { length }, fields }
+        Self { length: if fields.is_empty() { 0 } else { length }, fields, encoding: None }
     }
 
     /// Whether a field can have this name.
@@ -59,12 +62,12 @@ impl<'a> Headers<'a> {
     }
 
     pub fn all(&self, name: &str) -> impl Iterator<Item = String> {
-        self.named(name).map(Field::decoded)
+        self.named(name).map(|field| field.decoded(self.encoding))
     }
 
     /// Every field's name and decoded value, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&'a str, String)> {
-        self.fields.iter().map(|field| (field.name, field.decoded()))
+        self.fields.iter().map(|field| (field.name, field.decoded(self.encoding)))
     }
 
     pub fn contains(&self, name: &str) -> bool {
@@ -73,7 +76,7 @@ impl<'a> Headers<'a> {
 
     /// The addresses in all fields of this name, their names decoded.
     pub fn addresses(&self, name: &str) -> Vec<Address> {
-        let list = self.named(name).flat_map(|field| Address::parse_list(&field.unfolded()));
+        let list = self.named(name).flat_map(|field| Address::parse_list(&field.unfolded(self.encoding)));
         list.map(|Address { name, address }| Address {
             name: name.map(|name| words::decode(&name)),
             address: if address.contains(char::is_control) { address.replace(char::is_control, " ") } else { address },
@@ -83,7 +86,7 @@ impl<'a> Headers<'a> {
 
     /// The date in the first field of this name, which may be `Received`. An unknown zone counts as UTC.
     pub fn date(&self, name: &str) -> Option<Timestamp> {
-        let value = self.named(name).next()?.unfolded();
+        let value = self.named(name).next()?.unfolded(None);
         let date = value.rsplit(';').next()?.split('(').next()?.trim();
         if let Ok(iso_8601) = date.parse() {
             return Some(iso_8601);
@@ -102,7 +105,7 @@ impl<'a> Headers<'a> {
     }
 
     pub(super) fn parameterized(&self, name: &str) -> Parameterized {
-        self.named(name).next().map(|field| Parameterized::parse(&field.unfolded())).unwrap_or_default()
+        self.named(name).next().map(|field| Parameterized::parse(&field.unfolded(self.encoding))).unwrap_or_default()
     }
 
     fn named(&self, name: &str) -> impl Iterator<Item = Field<'a>> {
@@ -118,15 +121,15 @@ impl<'a> Field<'a> {
         (Headers::is_name(name) && !value.starts_with(b"//")).then_some(Self { name, value })
     }
 
-    fn unfolded(self) -> Cow<'a, str> {
-        let text = charset::decode(self.value.trim_ascii(), "");
+    fn unfolded(self, likely: Option<&'static Encoding>) -> Cow<'a, str> {
+        let text = charset::guess(self.value.trim_ascii(), || likely);
         if !text.contains('\n') {
             return text;
         }
         text.lines().map(|line| line.strip_prefix([' ', '\t']).unwrap_or(line)).collect::<Vec<_>>().join(" ").into()
     }
 
-    fn decoded(self) -> String {
-        words::decode(&self.unfolded())
+    fn decoded(self, likely: Option<&'static Encoding>) -> String {
+        words::decode(&self.unfolded(likely))
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use memchr::memmem;
 use percent_encoding::percent_decode_str;
 
-use super::{Headers, Part, Role, lines, without_line_end};
+use super::{Headers, Part, Role, charset, lines, without_line_end};
 use crate::failure::{Failure, Result, Scope};
 use crate::limits;
 
@@ -20,9 +20,15 @@ pub struct Mail<'a> {
 impl<'a> Mail<'a> {
     /// Takes any bytes, and fails only past a limit.
     pub fn parse(raw: &'a [u8]) -> Result<Self> {
-        let headers = Headers::parse(raw);
+        let mut headers = Headers::parse(raw);
         let mut parts = Vec::new();
         collect(&headers, raw, "", 0, &mut parts)?;
+        // Programs that put raw bytes into a header use the charset of their text there too.
+        if str::from_utf8(&raw[..headers.length]).is_err() || parts.iter().any(|part| part.has_raw_header) {
+            headers.encoding = parts.iter().find_map(|part| charset::find(part.parameter("charset")?));
+            parts.clear();
+            collect(&headers, raw, "", 0, &mut parts)?;
+        }
         find_inline_pictures(&mut parts);
         parts.sort_by_key(|part| part.role.min(Role::Inline));
         Ok(Self { raw, headers, parts })
@@ -70,7 +76,7 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
     let boundary = content_type.get("boundary").filter(|_| content_type.value.starts_with("multipart/"));
     let children = boundary.map(|boundary| split(body, boundary.trim_end())).unwrap_or_default();
     if children.is_empty() {
-        let mut part = Part::new(headers, content_type, body);
+        let mut part = Part::new(headers, content_type, raw);
         // An invitation holds more than the text beside it, so it is not just another form of that.
         let is_invitation = part.content_type == "text/calendar" && !parent.is_empty();
         if is_invitation || (part.role == Role::OtherText && parent != "multipart/alternative" && !parts.is_empty()) {
@@ -87,7 +93,8 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
     let mut body_format = None;
     for child in children {
         let start = parts.len();
-        collect(&Headers::parse(child), child, &content_type.value, depth + 1, parts)?;
+        let own = Headers { encoding: headers.encoding, ..Headers::parse(child) };
+        collect(&own, child, &content_type.value, depth + 1, parts)?;
         // Outside an alternative, text in another format is further content. Taken for an alternative, it would be lost.
         let added = &mut parts[start..];
         if let Some(format) = added.iter().map(|part| part.role).min().filter(|role| role.is_body())

@@ -33,6 +33,8 @@ pub struct Part<'a> {
     pub filename: Option<String>,
     /// Without its angle brackets.
     pub content_id: Option<String>,
+    /// Whether it has a file name, in a header that is not UTF-8.
+    pub(super) has_raw_header: bool,
     transfer_encoding: String,
     encoded: &'a [u8],
 }
@@ -45,7 +47,8 @@ impl Role {
 
 impl<'a> Part<'a> {
     /// Any text that is not marked as a file starts as a body; its place in the mail may yet change that.
-    pub(super) fn new(headers: &Headers, content_type: Parameterized, encoded: &'a [u8]) -> Self {
+    pub(super) fn new(headers: &Headers, content_type: Parameterized, raw: &'a [u8]) -> Self {
+        let (header, encoded) = raw.split_at(headers.length);
         let disposition = headers.parameterized("content-disposition");
         let name = disposition.get("filename").filter(|name| !name.is_empty()).or(content_type.get("name"));
         let filename = name.and_then(|name| without_directory(&words::decode(name)));
@@ -71,6 +74,7 @@ impl<'a> Part<'a> {
             role,
             content_type: media_type,
             parameters: content_type.parameters,
+            has_raw_header: filename.is_some() && str::from_utf8(header).is_err(),
             filename,
             content_id: content_id.filter(|id| !id.is_empty()),
             transfer_encoding,

@@ -130,6 +130,10 @@ fn charsets_and_their_aliases_are_read() {
         ("charset=CP949", b"\xc7\xd1", "한"),
         ("charset=iso-2022-kr", b"\x1b$)Ca\x0eGQ\x0fb", "a한b"),
         ("charset=iso-2022-jp", b"\x1b$BF|K\\\x1b(B", "日本"),
+        ("charset=iso-2022-jp", b"\x1b$BF|\x1b(J\x1b$BK\\\x1b(B", "日本"),
+        ("", b"\x1b$BF|K\\\x1b(B", "日本"),
+        ("", b"\x1b[1mbold", "\x1b[1mbold"),
+        ("", b"<META charset='koi8-r'>\xc4\xc1", "<META charset='koi8-r'>да"),
         ("charset=koi8-r format=flowed", b"\xc4\xc1", "да"),
         ("charset='cp-1251'", b"\xe4\xe0", "да"),
         ("charset=ISO8859_2", b"\xa3", "Ł"),
@@ -161,6 +165,17 @@ fn header_text_is_decoded() {
 fn raw_bytes_in_an_encoded_word_are_in_its_charset() {
     let headers = Headers::parse(b"A: =?iso-8859-1?Q?Fr\xf6sche?=\nA: =?koi8-r?Q?\xc4=C1?=\nA: =?utf-8?Q?\xc3\xa9?=");
     assert_eq!(Vec::from_iter(headers.all("a")), ["Frösche", "да", "é"]);
+}
+
+#[test]
+fn raw_bytes_in_a_header_are_in_the_charset_of_the_text() {
+    let raw = b"Subject: \xc4\xc1 =?koi8-r?Q?\xc4=C1?=\nContent-Type: multipart/mixed; boundary=b\n\n--b\n\
+                Content-Type: text/plain; charset=koi8-r\n\n--b\nContent-Type: a/b; name=\xc4\xc1.pdf\n\nx";
+    assert_eq!(Mail::parse(raw).unwrap().headers().get("subject").as_deref(), Some("да да"));
+    let without_subject = Mail::parse(&raw[raw.iter().position(|&byte| byte == b'\n').unwrap() + 1..]).unwrap();
+    assert_eq!(without_subject.parts()[1].filename.as_deref(), Some("да.pdf"));
+    let unfit = Mail::parse(b"Subject: caf\xe9\nContent-Type: text/plain; charset=utf-8\n\n").unwrap();
+    assert_eq!(unfit.headers().get("subject").as_deref(), Some("café"));
 }
 
 #[test]

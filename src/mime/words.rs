@@ -16,8 +16,8 @@ pub fn decode(text: &str) -> String {
     let mut rest = text;
     while let Some((before, word, after)) = next_word(rest) {
         let adjacent = rest.len() < text.len() && before.trim_ascii().is_empty();
-        // In the stateful charsets a word that is complete cannot be joined with the next.
-        let complete = pending.ends_with(b"\x1b(B") || word.charset.eq_ignore_ascii_case("utf-7");
+        // In UTF-7 the end of a word also ends its last run of base64.
+        let complete = word.charset.eq_ignore_ascii_case("utf-7");
         if !adjacent || complete || !word.charset.eq_ignore_ascii_case(pending_charset) {
             decoded += &charset::decode(&pending, pending_charset);
             pending.clear();
@@ -26,7 +26,8 @@ pub fn decode(text: &str) -> String {
             decoded += before;
         }
         if word.is_base64 {
-            pending.extend(transfer::decode_base64(word.text.as_bytes()).0);
+            let (bytes, clear_text) = transfer::decode_base64(word.text.as_bytes());
+            pending.extend(bytes.iter().chain(clear_text));
         } else {
             transfer::unescape(&charset::undo(&word.text.replace('_', " "), word.charset), &mut pending);
         }
