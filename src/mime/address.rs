@@ -18,16 +18,16 @@ impl Address {
         let mut list = Vec::new();
         // Entries that have no `@`: local users, or the start of a name as in `Doe, John <j@example.com>`.
         let mut doubtful: Vec<Entry> = Vec::new();
-        for mut entry in entries(text) {
+        for_each_entry(text, |mut entry| {
             if entry.bracketed.is_none() && !entry.has_at_sign {
-                doubtful.push(entry);
-                continue;
+                doubtful.extend((!entry.written.is_empty()).then_some(entry));
+                return;
             }
             if entry.bracketed.is_some() && !entry.phrase.trim().is_empty() {
                 entry.phrase = doubtful.drain(..).map(|start| start.phrase + ",").collect::<String>() + &entry.phrase;
             }
             doubtful.drain(..).chain([entry]).for_each(|entry| entry.add_to(&mut list));
-        }
+        });
         doubtful.into_iter().for_each(|entry| entry.add_to(&mut list));
         list
     }
@@ -132,18 +132,18 @@ impl Entry {
     }
 }
 
-fn entries(mut rest: &str) -> Vec<Entry> {
-    let (mut entries, mut entry) = (Vec::new(), Entry::default());
+fn for_each_entry(mut rest: &str, mut take: impl FnMut(Entry)) {
+    let mut entry = Entry::default();
     // After a quote or comment that never ends, the later ones are plain text too. That keeps the time linear.
     let mut balanced = true;
     while let Some(first) = rest.chars().next() {
         let mut length = first.len_utf8();
         match first {
-            ',' | ';' => entries.push(std::mem::take(&mut entry)),
+            ',' | ';' => take(std::mem::take(&mut entry)),
             ':' if entry.bracketed.is_none() && !entry.has_at_sign => entry = Entry::default(),
             '<' => {
                 if entry.bracketed.is_some() {
-                    entries.push(std::mem::take(&mut entry));
+                    take(std::mem::take(&mut entry));
                 }
                 let inner = rest[1..].split(['>', '<']).next().unwrap_or_default();
                 length += inner.len() + usize::from(rest[1 + inner.len()..].starts_with('>'));
@@ -164,16 +164,25 @@ fn entries(mut rest: &str) -> Vec<Entry> {
                 }
             }
             _ => {
-                length += rest[length..].find([',', ';', ':', '<', '"', '(']).unwrap_or(rest.len() - length);
-                entry.has_at_sign |= rest[..length].contains('@');
+                if let Some(word) = encoded_word(rest) {
+                    length = word.len();
+                } else {
+                    length += rest[length..].find([',', ';', ':', '<', '"', '(', '=']).unwrap_or(rest.len() - length);
+                    entry.has_at_sign |= rest[..length].contains('@');
+                }
                 entry.written += &rest[..length];
                 entry.phrase += &rest[..length];
             }
         }
         rest = &rest[length..];
     }
-    entries.push(entry);
-    entries
+    take(entry);
+}
+
+/// The encoded word with which `text` starts. Many senders leave a name's punctuation unescaped in it.
+fn encoded_word(text: &str) -> Option<&str> {
+    let after = text.strip_prefix("=?")?.splitn(4, '?').nth(3)?.strip_prefix('=')?;
+    Some(&text[..text.len() - after.len()]).filter(|word| !word.contains(['<', '@']))
 }
 
 /// The content and the length of the quoted string or comment with which `text` starts.

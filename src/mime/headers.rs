@@ -77,9 +77,14 @@ impl<'a> Headers<'a> {
     /// The addresses in all fields of this name, their names decoded.
     pub fn addresses(&self, name: &str) -> Vec<Address> {
         let list = self.named(name).flat_map(|field| Address::parse_list(&field.unfolded(self.encoding)));
-        list.map(|Address { name, address }| Address {
-            name: name.map(|name| words::decode(&name)),
-            address: if address.contains(char::is_control) { address.replace(char::is_control, " ") } else { address },
+        list.map(|Address { mut name, mut address }| {
+            // An encoded word is never an address, whatever it decodes to.
+            if name.is_none() && address.starts_with("=?") && address.ends_with("?=") {
+                name = Some(std::mem::take(&mut address));
+            } else if address.contains(char::is_control) {
+                address = address.replace(char::is_control, " ");
+            }
+            Address { name: name.map(|name| words::decode(&name)), address }
         })
         .collect()
     }
