@@ -49,7 +49,10 @@ impl Service {
         let words = answer.ok().filter(|_| scope == Scope::Message).map(|words| format!(": {}", excerpt(&words)));
         let cause = format!("it answered {}{}", response.status(), words.unwrap_or_default());
         let seconds = response.headers().get("retry-after").and_then(|value| value.to_str().ok()?.parse().ok());
-        let wait = seconds.map(|seconds| Duration::from_secs(seconds).min(limits::THROTTLE_WAIT));
+        // No wait at all would have the bridge reconnect as fast as it can.
+        let wait = seconds
+            .filter(|&seconds| seconds > 0)
+            .map(|seconds| Duration::from_secs(seconds).min(limits::THROTTLE_WAIT));
         Err(Failure { wait, ..Failure::new(scope, &self.step, cause) })
     }
 }
@@ -75,5 +78,28 @@ impl Channel for Service {
                 Err(RecvTimeoutError::Disconnected) => return Err(Failure::bridge(&self.step, "the call panicked")),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[test]
+    fn retry_after_is_obeyed_unless_it_is_zero() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/", listener.local_addr().unwrap());
+        let service = Service::new(&url, &None, &Stop::new().unwrap()).unwrap();
+        std::thread::spawn(move || {
+            for (seconds, socket) in [7, 0].into_iter().zip(listener.incoming().flatten()) {
+                BufReader::new(&socket).lines().find(|line| line.as_ref().unwrap() == "{}");
+                write!(&socket, "HTTP/1.0 503 Busy\r\nRetry-After: {seconds}\r\n\r\n").unwrap();
+            }
+        });
+        let waits = [(); 2].map(|()| service.post("{}\n").unwrap_err()).map(|failure| (failure.scope, failure.wait));
+        assert_eq!(waits, [(Scope::Bridge, Some(Duration::from_secs(7))), (Scope::Bridge, None)]);
     }
 }
