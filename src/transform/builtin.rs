@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Decoding, InboundTransformer, OutboundTransformer, Outgoing, WHOLE_MAIL, jms_object, json, payload};
+use super::{Decoding, InboundTransformer, OutboundTransformer, Outgoing, WHOLE_MAIL, jms_object, json};
 use crate::broker::{Body, Message};
 use crate::config::MultipartFormat;
 use crate::failure::{Failure, Result, Scope};
@@ -102,7 +102,7 @@ impl OutboundTransformer for PartsToMail {
                 refuse_java_body(message)?;
                 let whole = self.decoding.part(message);
                 let may_be_parts = message.body.as_bytes().trim_ascii_start().starts_with(b"[");
-                if !payload::is_text(&whole) && (message.property("filename").is_some() || !may_be_parts) {
+                if whole.filename.is_some() && (message.property("filename").is_some() || !may_be_parts) {
                     return Ok(draft(vec![whole]));
                 }
                 let parts = match self.decoding.text(message) {

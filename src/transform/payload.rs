@@ -35,7 +35,12 @@ impl Decoding {
             None => {
                 let unnamed = if media_type.value == super::WHOLE_MAIL { "message.eml" } else { "attachment" };
                 let content_type = stated.unwrap_or("application/octet-stream");
-                DraftPart::file(content_type, filename.unwrap_or(unnamed), message.body.as_bytes())
+                let file = DraftPart::file(content_type, filename.unwrap_or(unnamed), message.body.as_bytes());
+                match &message.body {
+                    // As text it is labelled UTF-8.
+                    Body::Text(text) => DraftPart { content: Content::Text(text.into()), ..file },
+                    _ => file,
+                }
             }
         }
     }
@@ -63,9 +68,4 @@ impl Decoding {
         let is_known = |stated: Parameterized| stated.is_media_type() && stated.value != "application/java";
         sources.into_iter().flatten().find(|stated| is_known(Parameterized::parse(stated)))
     }
-}
-
-/// Whether `Decoding::part` has found the body to be text.
-pub fn is_text(part: &DraftPart) -> bool {
-    matches!(part.content, Content::Text(_))
 }

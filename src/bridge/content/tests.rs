@@ -286,6 +286,18 @@ fn bytes_are_text_or_an_attachment() {
 }
 
 #[test]
+fn attached_text_says_that_it_is_utf_8() {
+    let request =
+        message(text("é\n"), &[("filename", "a.csv"), ("MM_MESSAGE_CONTENT_TYPE", "text/csv; charset=latin1")]);
+    for class in ["transformer-class='TextMessageTransformer'", "transformer-class='MultipartTransformer'"] {
+        let data = composer(class, &addressed()).compose(&request, "1").unwrap().submission.data;
+        let part = Mail::parse(&data).unwrap().parts()[0].clone();
+        assert_eq!((part.filename.as_deref(), part.parameter("charset")), (Some("a.csv"), Some("utf-8")));
+        assert_eq!(part.bytes(), "é\n".as_bytes());
+    }
+}
+
+#[test]
 fn only_a_textual_type_makes_a_body() {
     let ascii = || Body::Bytes(b"a\nb".into());
     for (class, body, stated, sent, content) in [
