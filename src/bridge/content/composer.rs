@@ -105,7 +105,7 @@ impl Composer {
     }
 
     fn finish_draft(&self, mut draft: Draft, mut fields: Fields, id: &str) -> Result<Letter> {
-        let own = Fields(std::mem::take(&mut draft.headers));
+        let own = Fields(draft.headers.drain(..).filter(|(_, value)| !value.trim().is_empty()).collect());
         fields.0.retain(|(name, _)| own.get(name).is_none() || name == VIA_HEADER);
         fields.0.extend(own.0);
         self.add_defaults(&mut fields);

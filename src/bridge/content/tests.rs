@@ -100,9 +100,10 @@ fn a_message_has_the_standard_and_the_translated_properties() {
 
 #[test]
 fn a_mail_sets_no_control_property() {
-    let rules = translations("property", &[("subject", "errorRecipients"), ("subject", "mailNoticeTo")]);
-    let message = deliver("", &rules, MAIL);
-    assert_eq!([message.property("errorRecipients"), message.property("mailNoticeTo")], [None, None]);
+    let entry = crate::bridge::records::error(Message::default(), "b", "q", "why");
+    for name in entry.properties.iter().map(|(name, _)| name.as_str()).chain(["errorRecipients", "mailNoticeTo"]) {
+        assert_eq!(deliver("", &translations("property", &[("subject", name)]), MAIL).property(name), None, "{name}");
+    }
 }
 
 #[test]
@@ -264,6 +265,16 @@ fn a_translation_wins_over_a_default_but_cc_and_bcc_add_up() {
         values.map(Option::unwrap_or_default),
         ["\"Doe, J\" <t@x.org>", "c1@x.org, T@x.org, c2@x.org", "", "alert", "<ab@x.org>", "auto-generated"]
     );
+}
+
+#[test]
+fn an_empty_header_of_a_transformer_hides_no_default() {
+    let script = r#"read -r l; echo '{"headers":{"To":"","Subject":"s"},"parts":[{"content":"x"}]}'"#;
+    let attributes = "smtp-host='localhost' source-name='q'";
+    let Role::Outbound(mut settings) = role("outbound", attributes, &addressed()) else { panic!() };
+    settings.transformer = config::Transformer::Exec(["sh", "-c", script].map(String::from).into());
+    let mut composer = Composer::new(&settings, "2b", &Registry::default(), &Stop::new().unwrap()).unwrap();
+    assert_eq!(composer.compose(&Message::default(), "1").unwrap().submission.recipients, ["you@x.org"]);
 }
 
 #[test]
