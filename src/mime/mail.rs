@@ -91,9 +91,16 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
     }
     within(depth + 1, limits::MIME_DEPTH, "levels of nesting")?;
     let mut body_format = None;
-    for child in children {
+    let mut children = children.into_iter().peekable();
+    while let Some(child) = children.next() {
         let start = parts.len();
         let own = Headers { encoding: headers.encoding, ..Headers::parse(child) };
+        // A multipart that shares our boundary is left empty. It must not pass for the body, ahead of its own parts.
+        let is_hollow = child[own.length..].trim_ascii().is_empty()
+            && own.parameterized("content-type").value.starts_with("multipart/");
+        if is_hollow && children.peek().is_some() {
+            continue;
+        }
         collect(&own, child, &content_type.value, depth + 1, parts)?;
         // Outside an alternative, text in another format is further content. Taken for an alternative, it would be lost.
         let added = &mut parts[start..];

@@ -61,7 +61,7 @@ fn an_early_closing_line_hides_no_attachment() {
     let closed = multipart("mixed", &[PLAIN]);
     for raw in [nested, format!("{closed}{PHOTO}\r\n--mixed--\r\n"), format!("{closed}{PHOTO}")] {
         let mail = Mail::parse(raw.as_bytes()).unwrap();
-        assert_eq!(mail.body(Role::Plain).as_deref(), Some("plain"), "{raw}");
+        assert_eq!((mail.parts().len(), mail.parts()[0].text().as_str()), (2, "plain"), "{raw}");
         assert_eq!(*mail.parts().last().unwrap().bytes(), *b"png", "{raw}");
     }
     assert_eq!(roles(&format!("{closed}\r\n--mixed--\r\nNote: an epilogue")), [Role::Plain]);
