@@ -33,7 +33,7 @@ impl OutboundTransformer for Orders {
             headers: vec![("Subject".to_owned(), format!("Order {order} is confirmed"))],
             parts: vec![
                 DraftPart::text("text/plain", "Thank you. The details are attached.\n"),
-                DraftPart::file("text/plain", &format!("order-{order}.txt"), message.body.as_bytes()),
+                DraftPart::file("text/plain; charset=utf-8", &format!("order-{order}.txt"), message.body.as_bytes()),
             ],
         }))
     }
