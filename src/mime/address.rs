@@ -164,7 +164,7 @@ fn for_each_entry(mut rest: &str, mut take: impl FnMut(Entry)) {
                 }
             }
             _ => {
-                if let Some(word) = encoded_word(rest) {
+                if let Some(word) = encoded_word(rest).filter(|_| !entry.has_at_sign) {
                     length = word.len();
                 } else {
                     length += rest[length..].find([',', ';', ':', '<', '"', '(', '=']).unwrap_or(rest.len() - length);

@@ -188,6 +188,7 @@ fn one_odd_address_spoils_no_other() {
         ("\"a b\"@x.org; c@x.org d@x.org", "\"a b\"@x.org, c@x.org, d@x.org"),
         ("team: a@x.org, B <@relay:b@x.org>;, c@[IPv6:::1]", "a@x.org, B <b@x.org>, c@[IPv6:::1]"),
         ("undisclosed-recipients:;", ""),
+        ("a@=?b,c?d?e?=@x.org", "a@=?b, c?d?e?=@x.org"),
         ("=?utf-8?Q?Shop:_Zo=C3=AB;_(Sales)?= <a@x.org>", "\"Shop: Zoë; (Sales)\" <a@x.org>"),
         ("=?utf-8?Q?Ann_=3Ca=40x.org=3E?=, b=c@x.org", "\"Ann <a@x.org>\" <>, b=c@x.org"),
         ("=?utf-8?Q?boss@x.org=2C?= <evil@y.org>", "\"boss@x.org,\" <evil@y.org>"),
