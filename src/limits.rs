@@ -24,6 +24,8 @@ pub const RECIPIENTS: usize = 1_000;
 pub const PROPERTY_BYTES: usize = 4 * KIB;
 /// All properties taken from one mail. RabbitMQ and Artemis each need them to fit one buffer.
 pub const ALL_PROPERTIES_BYTES: usize = 24 * KIB;
+/// Entries of one address header that are read.
+pub const HEADER_ADDRESSES: usize = 10_000;
 /// Properties that a transformer may set. ActiveMQ refuses a frame with 1,000 headers.
 pub const PROPERTIES: usize = 900;
 /// Bridges that one mail may pass through.
@@ -99,6 +101,8 @@ pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(5);
 pub const BATCH_MAILS: usize = 250;
 /// A batch is sent once it is this large.
 pub const BATCH_BYTES: usize = 512 * KIB;
+/// The same for a batch of fewer than four mails, so that large mails too share a disk sync.
+pub const SHORT_BATCH_BYTES: usize = 3 * MIB;
 /// Outbound mails that are with the relay while their acknowledgement is unconfirmed: the most that a crash repeats.
 pub const UNCONFIRMED_MAILS: usize = 16;
 /// One POP3 session, whose deletions count only once it ends.

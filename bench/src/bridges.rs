@@ -45,6 +45,13 @@ pub fn mailbridge(arguments: &[&dyn AsRef<OsStr>]) -> Result<Cost> {
     Ok(Cost { start, end, cpu, peak_kb: log.lines().last().unwrap_or_default().parse()? })
 }
 
+pub fn read_clock(clock: libc::clockid_t) -> Duration {
+    let mut time = libc::timespec::default();
+    // SAFETY: the call only writes to the local that it is given.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
 impl Process {
     pub fn daemon(file: &Path) -> Result<Self> {
         let log = fs::File::create(file.with_extension("log"))?;
@@ -63,13 +70,10 @@ impl Process {
     }
 
     fn cpu(&self) -> Duration {
-        let (mut clock, mut time) = (0, libc::timespec::default());
-        // SAFETY: both calls only write to the locals that they are given.
-        unsafe {
-            libc::clock_getcpuclockid(self.0.id() as libc::pid_t, &mut clock);
-            libc::clock_gettime(clock, &mut time);
-        }
-        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+        let mut clock = 0;
+        // SAFETY: the call only writes to the local that it is given.
+        unsafe { libc::clock_getcpuclockid(self.0.id() as libc::pid_t, &mut clock) };
+        read_clock(clock)
     }
 }
 

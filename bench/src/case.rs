@@ -194,9 +194,10 @@ pub fn percentile(values: impl IntoIterator<Item = f64>, percent: usize) -> f64 
     values[(values.len() * percent).div_ceil(100) - 1]
 }
 
-/// The floor runs inside the driver, so only its time is known.
+/// The floor is one thread of the driver, so its memory is not known.
 fn timed(work: impl FnOnce() -> Result) -> Result<Cost> {
-    let start = Instant::now();
+    let cpu = || bridges::read_clock(libc::CLOCK_THREAD_CPUTIME_ID);
+    let (before, start) = (cpu(), Instant::now());
     work()?;
-    Ok(Cost { start, end: Instant::now(), cpu: Duration::ZERO, peak_kb: 0 })
+    Ok(Cost { start, end: Instant::now(), cpu: cpu() - before, peak_kb: 0 })
 }

@@ -8,7 +8,7 @@ use crate::case::{Case, Contender, Sample, percentile};
 use crate::{Plan, Result, figure};
 
 const HEADER: &str = "Row | mailbridge, mails/s (range) | JavaMail | Camel | Floor | Against the faster peer | Of the floor \
-    | CPU a mail, µs: mailbridge / JavaMail / Camel | Peak MB: mailbridge / JavaMail / Camel";
+    | CPU a mail, µs: mailbridge / JavaMail / Camel / floor | Peak MB: mailbridge / JavaMail / Camel";
 
 /// Mails that each contender moves on loopback, untimed, before a protocol's first row. They warm the servers and the JIT.
 const WARM_UP: [usize; 4] = [2_000, 20_000, 5_000, 10_000];
@@ -27,8 +27,8 @@ fn rows() -> [(&'static str, Case, [usize; 4]); 11] {
         ("smtp-20ms", far("smtp"), [150, 24, 12, 50]),
         ("smtp-20ms-4-connections", Case { width: 4, ..far("smtp") }, [600, 96, 48, 200]),
         ("smtp-20ms-chunking", Case { chunking: true, ..far("smtp") }, [1_000, 24, 12, 1_000]),
-        ("imap-1mb", Case::new("imap").large(), [60; 4]),
-        ("smtp-1mb", Case::new("smtp").large(), [60; 4]),
+        ("imap-1mb", Case::new("imap").large(), [200, 60, 60, 200]),
+        ("smtp-1mb", Case::new("smtp").large(), [200, 60, 60, 200]),
     ]
 }
 
@@ -73,7 +73,6 @@ fn cells(rounds: &[Vec<Sample>]) -> Vec<String> {
         [0, 1, 2, 3].map(|who| Sample::median(&rounds.iter().map(|round| round[who]).collect::<Vec<_>>()));
     let [slowest, fastest] =
         [1, 100].map(|percent| percentile(rounds.iter().map(|round| round[0].per_second), percent));
-    let each = |field: fn(Sample) -> f64| [ours, javamail, camel].map(field).map(figure).join(" / ");
     vec![
         format!("**{}** ({}–{})", figure(ours.per_second), figure(slowest), figure(fastest)),
         figure(javamail.per_second),
@@ -81,7 +80,7 @@ fn cells(rounds: &[Vec<Sample>]) -> Vec<String> {
         figure(floor.per_second),
         format!("{:.1}x", ours.per_second / javamail.per_second.max(camel.per_second)),
         format!("{:.0}%", 100.0 * ours.per_second / floor.per_second),
-        each(|sample| sample.cpu_micros_each),
-        each(|sample| sample.peak_mb),
+        [ours, javamail, camel, floor].map(|sample| figure(sample.cpu_micros_each)).join(" / "),
+        [ours, javamail, camel].map(|sample| figure(sample.peak_mb)).join(" / "),
     ]
 }

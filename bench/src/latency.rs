@@ -90,7 +90,13 @@ fn idle(is_floor: bool, each: usize) -> Result<Vec<Duration>> {
                 sender.append("INBOX", [mail])?;
                 subscriber.expect("MESSAGE")?;
                 // A mail that a pass under way happened to find had no notice, and is left out.
-                Ok(notices.try_recv().ok().map(|notice| notice.elapsed()))
+                let time = notices.try_recv().ok().map(|notice| notice.elapsed());
+                // The next mail must find the contender idle again, even on a busy machine.
+                while sender.count("INBOX")? > 0 {
+                    sleep(TURN);
+                }
+                sleep(TURN);
+                Ok(time)
             };
             Load::Small.mails()?.take(each).zip(0..).map(probe).filter_map(Result::transpose).collect()
         }));

@@ -69,7 +69,7 @@ impl Handler for Bridge<'_> {
         }
     }
 
-    fn too_large(&mut self, start: &[u8], mail_id: &str) -> Failure {
-        self.with_sorter(|sorter| sorter.sort_oversized(start, mail_id)).unwrap_or_else(|failure| failure)
+    fn too_large(&mut self, start: &[u8]) -> Failure {
+        self.with_sorter(|sorter| sorter.sort_oversized(start)).unwrap_or_else(|failure| failure)
     }
 }

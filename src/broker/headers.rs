@@ -200,8 +200,8 @@ fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body, spelling: Spelling
         }
         (Body::Text(_) | Body::Empty, TextMark::TypeHeader) => {
             wire.header("amq-msg-type", "text");
-            // The broker reads a counted body faster, but hands it to STOMP clients as it would bytes. An empty one
-            // must be counted, or it would look like an ObjectMessage.
+            // The broker reads a counted body far faster, which attachments need, but keeps the length as a property.
+            // An empty one must be counted, or it would look like an ObjectMessage.
             body.as_bytes().is_empty() || matches!(spelling, Spelling::Json)
         }
         (Body::Text(_) | Body::Empty, TextMark::NoLength) => false,
@@ -236,11 +236,9 @@ fn read_body(dialect: &Dialect, frame: &mut Frame) -> Result<Body, Unreadable> {
         (Some(kind), _) if bytes.is_empty() && (kind.starts_with("jms-object") || kind.starts_with("jms-map")) => {
             return Err(Unreadable::Opaque);
         }
-        (Some(OBJECT), _) => {
-            return Ok(String::from_utf8(bytes).map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Object));
-        }
-        (Some(MAP), _) => {
-            return Ok(String::from_utf8(bytes).map_or_else(|error| Body::Bytes(error.into_bytes()), Body::Map));
+        (Some(kind @ (OBJECT | MAP)), _) => {
+            let body = if kind == OBJECT { Body::Object } else { Body::Map };
+            return Ok(String::from_utf8(bytes).map_or_else(|error| Body::Bytes(error.into_bytes()), body));
         }
         (Some(_), _) => true,
         _ if bytes.is_empty() && may_hide_a_body(dialect, frame) => return Err(Unreadable::Opaque),

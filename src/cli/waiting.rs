@@ -65,7 +65,7 @@ pub fn forecast(settings: &Inbound, token: &str, registry: &Registry, stop: &Sto
                 Err(failure) if failure.scope == Scope::Message => (failed("for another transformer", failure), raw),
                 Err(failure) => (failed("unreadable", failure), raw),
             },
-            Content::TooLarge(start) => (failed("too large", sorter.sort_oversized(&start, "")), start),
+            Content::TooLarge(start) => (failed("too large", sorter.sort_oversized(&start)), start),
             Content::Refused(failure) => (failed("unreadable", failure), Vec::new()),
             Content::Gone => return Ok(()),
         };

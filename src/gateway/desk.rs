@@ -250,7 +250,7 @@ impl Handler for Desk<'_> {
         Ok(Handled { rejection, ..self.take_effects()? })
     }
 
-    fn too_large(&mut self, _start: &[u8], _mail_id: &str) -> Failure {
+    fn too_large(&mut self, _start: &[u8]) -> Failure {
         let cause = format!("it is larger than {} KB", self.settings.intake.max_size / 1024);
         Failure::new(Scope::Protected, "reading the mail as a request", cause)
             .remedy("raise transformer-max-message-size")

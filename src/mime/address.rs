@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use crate::failure::{Failure, Result};
+use crate::failure::{Failure, Result, Scope};
+use crate::limits;
 
 /// One entry of a header such as `To`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,13 +13,21 @@ pub struct Address {
     pub address: String,
 }
 
+const TOO_MANY: &str = "too many addresses";
+
 impl Address {
     /// Reads addresses separated by commas or semicolons. Groups are flattened, and encoded words are left alone.
+    /// What is past `limits::HEADER_ADDRESSES` becomes one last, invalid entry.
     pub fn parse_list(text: &str) -> Vec<Self> {
         let mut list = Vec::new();
         // Entries that have no `@`: local users, or the start of a name as in `Doe, John <j@example.com>`.
         let mut doubtful: Vec<Entry> = Vec::new();
+        let mut count = 0;
         for_each_entry(text, |mut entry| {
+            count += entry.written.matches('@').count().max(1);
+            if count > limits::HEADER_ADDRESSES {
+                return;
+            }
             if entry.bracketed.is_none() && !entry.has_at_sign {
                 doubtful.extend((!entry.written.is_empty()).then_some(entry));
                 return;
@@ -29,6 +38,9 @@ impl Address {
             doubtful.drain(..).chain([entry]).for_each(|entry| entry.add_to(&mut list));
         });
         doubtful.into_iter().for_each(|entry| entry.add_to(&mut list));
+        if count > limits::HEADER_ADDRESSES {
+            list.push(Self { name: None, address: TOO_MANY.to_owned() });
+        }
         list
     }
 
@@ -43,6 +55,9 @@ impl Address {
             return fail(text);
         }
         let list = Self::parse_list(text.trim());
+        if list.last().is_some_and(|last| last.address == TOO_MANY) {
+            return Err(Failure::new(Scope::Protected, format!("reading the addresses for {header}"), TOO_MANY));
+        }
         match list.iter().find(|entry| !entry.is_valid()) {
             Some(entry) => fail(&entry.address),
             None => Ok(list),

@@ -97,14 +97,18 @@ impl<'a> Headers<'a> {
             return Some(iso_8601);
         }
         let (time, zone) = date.rsplit_once(' ')?;
-        let offset = match zone {
+        let zone = zone[zone.find(['+', '-']).unwrap_or(0)..].replace(':', "");
+        let offset = match zone.as_str() {
+            signed if signed.starts_with(['+', '-']) => signed,
             "BST" | "CET" | "MET" | "MEZ" | "WEST" => "+0100",
             "CEST" | "MEST" | "MESZ" | "EET" => "+0200",
             "EEST" | "MSK" => "+0300",
             "JST" | "KST" => "+0900",
             _ => "+0000",
         };
-        let seconds = mailparse::dateparse(date).or_else(|_| mailparse::dateparse(&format!("{time} {offset}"))).ok()?;
+        let by_offset = || mailparse::dateparse(&format!("{time} {offset}"));
+        let seconds =
+            if offset == zone { by_offset() } else { mailparse::dateparse(date).or_else(|_| by_offset()) }.ok()?;
         // Text that is no date at all gives zero.
         Timestamp::from_second(seconds).ok().filter(|_| seconds != 0)
     }

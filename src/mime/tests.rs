@@ -199,11 +199,25 @@ fn one_odd_address_spoils_no_other() {
 }
 
 #[test]
+fn an_endless_list_of_addresses_is_cut_and_cannot_be_sent() {
+    for entry in ["a,", "a@example.com ", "<a@example.com>"] {
+        let text = entry.repeat(50_000);
+        assert!(Address::parse_list(&text).len() <= limits::HEADER_ADDRESSES + 1);
+        assert_eq!(Address::parse_valid("To", &text).unwrap_err().scope, Scope::Protected);
+    }
+    assert_eq!(Address::parse_valid("To", &vec!["a@example.com"; 10_000].join(",")).unwrap().len(), 10_000);
+}
+
+#[test]
 fn dates_are_read_or_missing() {
     let date = |value: &str| Headers::parse(format!("Date: {value}").as_bytes()).date("date").map(|at| at.to_string());
     for value in [
         "Mon, 1 Jul 2024 12:00 +0200",
         "1 Jul 24 12:00:00 CEST",
+        "Mon, 1 Jul 2024 12:00:00 +02:00",
+        "Mon, 1 Jul 2024 06:30:00 GMT-03:30",
+        "Mon, 1 Jul 2024 12:00:00 UTC+0200",
+        "Mon, 1 Jul 2024 06:00:00 EDT",
         "2024-07-01T10:00:00Z",
         "by x; 1 Jul 2024 10:00:00 GMT(x)",
     ] {

@@ -77,10 +77,14 @@ pub fn copy_base64(encoded: &[u8], out: &mut String) -> bool {
 
 /// Writes lines of base64, each with its line end.
 pub fn encode_base64(bytes: &[u8], out: &mut Vec<u8>) {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    let engine = base64::engine::Simd::standard(GeneralPurposeConfig::new());
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let engine = BASE64_STANDARD;
     let mut block = String::new();
     for chunk in bytes.chunks(LINE / 4 * 3 * 256) {
         block.clear();
-        BASE64_STANDARD.encode_string(chunk, &mut block);
+        engine.encode_string(chunk, &mut block);
         break_into_lines(block.as_bytes(), out);
     }
 }

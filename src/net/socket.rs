@@ -22,6 +22,8 @@ pub struct Socket {
     /// The start and the time allowed of an exchange on which no mail depends.
     errand: Option<(Instant, Duration)>,
     nonblocking: bool,
+    /// Input has come since the last write, which would have carried its TCP acknowledgement.
+    owes_ack: bool,
 }
 
 impl Socket {
@@ -43,7 +45,14 @@ impl Socket {
         tcp.set_read_timeout(Some(SLICE))?;
         tcp.set_write_timeout(Some(SLICE))?;
         let tcp = BufReader::with_capacity(0, tcp);
-        Ok(Self { tcp, stop: stop.clone(), timeouts, errand: Some((start, timeouts.connect)), nonblocking: false })
+        Ok(Self {
+            tcp,
+            stop: stop.clone(),
+            timeouts,
+            errand: Some((start, timeouts.connect)),
+            nonblocking: false,
+            owes_ack: false,
+        })
     }
 
     /// Saves the two system calls that OpenSSL would spend on each record.
@@ -89,18 +98,19 @@ impl Socket {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        // ActiveMQ leaves Nagle's algorithm on, so each delayed ACK would stall it for 40 ms. The option does not last.
+        // A peer with Nagle's algorithm on, such as ActiveMQ, would stall for 40 ms on each delayed acknowledgement.
         #[cfg(target_os = "linux")]
-        if self.tcp.buffer().is_empty() {
+        if self.tcp.buffer().is_empty() && std::mem::take(&mut self.owes_ack) {
             // Only speed depends on it.
             let _ = std::os::linux::net::TcpStreamExt::set_quickack(self.tcp(), true);
         }
-        self.patiently(self.timeouts.read, |tcp| tcp.read(buffer))
+        self.patiently(self.timeouts.read, |tcp| tcp.read(buffer)).inspect(|_| self.owes_ack = true)
     }
 }
 
 impl Write for Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.owes_ack = false;
         self.patiently(self.timeouts.write, |tcp| tcp.get_mut().write(bytes))
     }
 

@@ -41,14 +41,12 @@ pub struct Letter {
 impl Composer {
     /// `via` is the bridge's token for catching loops, in hex.
     pub fn new(settings: &config::Outbound, via: &str, registry: &Registry, stop: &Stop) -> Result<Self> {
-        let translated = settings.translations.iter().map(|rule| &rule.header);
-        let mut headers = translated.chain(settings.default_headers.iter().map(|(name, _)| name));
         Ok(Self {
             settings: settings.clone(),
             via: via.to_owned(),
             transformer: registry.make_outbound(settings, stop)?,
             decoding: Decoding::new(settings),
-            names_to: headers.any(|name| name.eq_ignore_ascii_case("to")),
+            names_to: settings.names_to(),
         })
     }
 

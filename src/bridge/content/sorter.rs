@@ -82,7 +82,7 @@ impl Sorter {
     }
 
     /// The failure of a mail of which only the start was downloaded.
-    pub fn sort_oversized(&mut self, start: &[u8], _mail_id: &str) -> Failure {
+    pub fn sort_oversized(&self, start: &[u8]) -> Failure {
         let from = Headers::parse(start).addresses("from").into_iter().next().filter(Address::is_valid);
         let step = from.map_or("taking the mail".to_owned(), |from| format!("taking the mail from {}", from.address));
         let limit = self.settings.intake.max_size;

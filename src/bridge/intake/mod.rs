@@ -31,7 +31,7 @@ pub trait Handler {
     fn handle(&mut self, link: &mut Link, raw: &[u8], mail_id: &str) -> Result<Handled>;
 
     /// Words the failure of a mail that is over the size limit.
-    fn too_large(&mut self, start: &[u8], mail_id: &str) -> Failure;
+    fn too_large(&mut self, start: &[u8]) -> Failure;
 
     /// Called between passes and whenever the thread is woken. It returns with nothing left to do and nothing
     /// unconfirmed, and says how soon it must be called again.

@@ -182,16 +182,15 @@ impl<'a, 'b> Pass<'a, 'b> {
                 self.take_whole(id, number, raw)?;
             }
             Content::TooLarge(start) => {
-                let failure = self.intake.handler.too_large(&start, &self.mail_id(id, 0));
+                let failure = self.intake.handler.too_large(&start);
                 self.fail(id, number, &start, &failure)?;
             }
             Content::Refused(failure) => self.fail(id, number, &[], &failure)?,
             Content::Gone => {}
         }
         let is_due = |open: &OpenBatch| {
-            open.mails.len() >= limits::BATCH_MAILS
-                || open.batch.bytes() >= limits::BATCH_BYTES
-                || open.since.elapsed() > BATCH_TIME
+            let room = if open.mails.len() < 4 { limits::SHORT_BATCH_BYTES } else { limits::BATCH_BYTES };
+            open.mails.len() >= limits::BATCH_MAILS || open.batch.bytes() >= room || open.since.elapsed() > BATCH_TIME
         };
         if self.open.as_ref().is_some_and(is_due) { self.publish(BATCHES_IN_FLIGHT) } else { Ok(()) }
     }
