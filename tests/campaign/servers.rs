@@ -9,6 +9,9 @@ use crate::support::*;
 use crate::trial::{Case, Mode, Trial};
 use crate::{alone, in_parallel, sized};
 
+/// Mails that wait before each kill of a server.
+const BACKLOG: usize = 150;
+
 #[test]
 fn a_killed_broker_loses_nothing() {
     kill_under_load("broker", &Broker::ALL.map(Broker::name), Case::all(), sized(1, 4));
@@ -84,7 +87,7 @@ fn kill_under_load(name: &str, servers: &[&str], cases: Vec<Case>, kills: usize)
                 assert!(trial.catch_up(), "{:?} did not recover", trial.case);
                 bridge.stop();
             }
-            trial.feed(150);
+            trial.feed(BACKLOG);
             (trial, None)
         });
         trials.iter_mut().for_each(|(trial, bridge)| *bridge = Some(trial.start()));
@@ -103,5 +106,11 @@ fn kill_under_load(name: &str, servers: &[&str], cases: Vec<Case>, kills: usize)
         in_parallel(3, servers.to_vec(), |server, _| lab::control("up", server));
     }
     let fault = format!("SIGKILL of {name}");
-    judge(&mut in_parallel(9, trials, |(trial, bridge), _| trial.finish(bridge.unwrap(), &fault, kills)));
+    judge(&mut in_parallel(9, trials, |(trial, bridge), _| {
+        // RabbitMQ confirms an acknowledgement before it is on disk.
+        let forgets =
+            servers.contains(&"rabbitmq") && trial.case.broker == Broker::RabbitMq && !trial.case.is_inbound();
+        let outcome = trial.finish(bridge.unwrap(), &fault, kills);
+        Outcome { bound: if forgets { BACKLOG } else { outcome.bound }, ..outcome }
+    }));
 }
