@@ -200,8 +200,14 @@ fn literal_start(text: &[u8]) -> usize {
 }
 
 fn break_into_lines(digits: &[u8], out: &mut Vec<u8>) {
-    for line in digits.chunks(LINE) {
+    // Copies of a fixed size need no call to memcpy, which in musl is slow to start.
+    let (lines, last) = digits.as_chunks::<LINE>();
+    for line in lines {
         out.extend_from_slice(line);
+        out.extend_from_slice(b"\r\n");
+    }
+    if !last.is_empty() {
+        out.extend_from_slice(last);
         out.extend_from_slice(b"\r\n");
     }
 }
