@@ -101,8 +101,10 @@ pub const TRANSACTION_TIMEOUT: Duration = Duration::from_secs(5);
 pub const BATCH_MAILS: usize = 250;
 /// A batch is sent once it is this large.
 pub const BATCH_BYTES: usize = 512 * KIB;
-/// The same for a batch of fewer than four mails, so that large mails too share a disk sync.
-pub const SHORT_BATCH_BYTES: usize = 3 * MIB;
+/// Mails in a batch that is a transaction, of which a crash repeats none.
+pub const TRANSACTION_MAILS: usize = 1_000;
+/// Such a batch is sent once it is this large.
+pub const TRANSACTION_BYTES: usize = 2 * MIB;
 /// Outbound mails that are with the relay while their acknowledgement is unconfirmed: the most that a crash repeats.
 pub const UNCONFIRMED_MAILS: usize = 16;
 /// One POP3 session, whose deletions count only once it ends.

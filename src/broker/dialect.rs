@@ -80,7 +80,7 @@ pub(super) enum Expiry {
 /// What makes a body a TextMessage.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum TextMark {
-    /// `amq-msg-type:text`. The broker may pass such text to Java unconverted.
+    /// Leaving out `content-length`, or `amq-msg-type:text` beside it. The broker may pass such text to Java unconverted.
     TypeHeader,
     /// Leaving out `content-length`.
     NoLength,

@@ -199,13 +199,13 @@ fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body, spelling: Spelling
             false
         }
         (Body::Text(_) | Body::Empty, TextMark::TypeHeader) => {
-            wire.header("amq-msg-type", "text");
             // The broker reads a counted body far faster, which attachments need, but keeps the length as a property.
             // An empty one must be counted, or it would look like an ObjectMessage.
             body.as_bytes().is_empty() || matches!(spelling, Spelling::Json)
         }
         (Body::Text(_) | Body::Empty, TextMark::NoLength) => false,
     };
+    let needs_mark = dialect.text == TextMark::TypeHeader && matches!(body, Body::Text(_) | Body::Empty);
     let body = match body {
         Body::Text(text) if dialect.text == TextMark::TypeHeader && java_text::is_needed(&text) => match spelling {
             Spelling::Json => java_text::escape_json(&text),
@@ -221,6 +221,9 @@ fn write_body(wire: &mut Wire, dialect: &Dialect, body: Body, spelling: Spelling
     // An uncounted NUL would end the frame and make a command of the rest.
     if counted || memchr::memchr(0, &body).is_some() {
         wire.number("content-length", body.len());
+        if needs_mark {
+            wire.header("amq-msg-type", "text");
+        }
     }
     wire.end_with(body);
 }

@@ -60,6 +60,7 @@ struct Taken {
 /// What one request should bring in. Two are outstanding at a time.
 const REQUEST_BYTES: usize = 4 * 1024 * 1024;
 const BATCHES_IN_FLIGHT: usize = 2;
+const BYTES_IN_FLIGHT: usize = 2 * limits::TRANSACTION_BYTES;
 /// On a slow link or with a slow transformer, a batch goes out before it is full.
 const BATCH_TIME: Duration = Duration::from_millis(100);
 
@@ -189,8 +190,12 @@ impl<'a, 'b> Pass<'a, 'b> {
             Content::Gone => {}
         }
         let is_due = |open: &OpenBatch| {
-            let room = if open.mails.len() < 4 { limits::SHORT_BATCH_BYTES } else { limits::BATCH_BYTES };
-            open.mails.len() >= limits::BATCH_MAILS || open.batch.bytes() >= room || open.since.elapsed() > BATCH_TIME
+            let (mails, bytes) = if open.batch.is_transaction() {
+                (limits::TRANSACTION_MAILS, limits::TRANSACTION_BYTES)
+            } else {
+                (limits::BATCH_MAILS, limits::BATCH_BYTES)
+            };
+            open.mails.len() >= mails || open.batch.bytes() >= bytes || open.since.elapsed() > BATCH_TIME
         };
         if self.open.as_ref().is_some_and(is_due) { self.publish(BATCHES_IN_FLIGHT) } else { Ok(()) }
     }
@@ -243,11 +248,11 @@ impl<'a, 'b> Pass<'a, 'b> {
             let ticket = self.link.submit(batch, &records);
             self.in_flight.push_back(SentBatch { ticket, bytes, is_transaction, mails });
         }
-        let rewrite =
-            allowed > 0 && self.link.needs_rewrite(self.intake.live_records() + (allowed + 1) * limits::BATCH_MAILS);
+        let rewrite = allowed > 0
+            && self.link.needs_rewrite(self.intake.live_records() + (allowed + 1) * limits::TRANSACTION_MAILS);
         while let Some(oldest) = self.in_flight.front() {
             let bytes: usize = self.in_flight.iter().map(|sent| sent.bytes).sum();
-            let must_wait = polled.is_err() || rewrite || self.in_flight.len() > allowed || bytes > REQUEST_BYTES;
+            let must_wait = polled.is_err() || rewrite || self.in_flight.len() > allowed || bytes > BYTES_IN_FLIGHT;
             if !must_wait && !self.link.connection.is_confirmed(oldest.ticket) {
                 break;
             }
