@@ -11,7 +11,7 @@ const HEADER: &str = "Row | mailbridge, mails/s (range) | JavaMail | Camel | Flo
     | CPU a mail, µs: mailbridge / JavaMail / Camel / floor | Peak MB: mailbridge / JavaMail / Camel";
 
 /// Mails that each contender moves on loopback, untimed, before a protocol's first row. They warm the servers and the JIT.
-const WARM_UP: [usize; 4] = [2_000, 20_000, 5_000, 10_000];
+const WARM_UP: [usize; 4] = [20_000, 20_000, 5_000, 20_000];
 
 /// The counts are for mailbridge, JavaMail, Camel and the floor: fewer where a run would take many seconds.
 /// Large mails come last, because a JVM's peak never falls again.
