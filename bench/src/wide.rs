@@ -39,7 +39,10 @@ pub fn tables(plan: &mut Plan) -> Result {
 
 /// The `exec:` transformer of the rows above: the driver itself, as `bench --transform`.
 pub fn serve_exec() -> Result {
-    io::stdin().lock().lines().try_for_each(|request| Ok(println!("{}", load::transformed(request?.as_bytes()))))
+    for request in io::stdin().lock().lines() {
+        println!("{}", load::transformed(request?.as_bytes()));
+    }
+    Ok(())
 }
 
 fn features() -> Result<Vec<(&'static str, Case, usize)>> {
