@@ -57,7 +57,7 @@ fn exchange_across_a_kill(broker: Broker) {
         office.announce(&[], "before");
         let unanswered = office.read("before");
 
-        drop(gateway);
+        office.kill(gateway);
         office.announce(&[("priority", "7"), ("colour", "red")], "meanwhile");
         let gateway = office.open();
         let update = office.read("meanwhile");
@@ -109,12 +109,7 @@ fn a_subscriber_who_is_away_gets_everything_later() {
         let mut producer = broker.connect();
         (0..130).for_each(|n| producer.send(&format!("/topic/{}", office.topic), &[], &n.to_string()));
         office.ann.wait_for(100);
-        // Artemis now and then withholds what a killed consumer held.
-        if broker == Broker::Artemis {
-            drop(gateway.stop())
-        } else {
-            drop(gateway)
-        }
+        office.kill(gateway);
         let _gateway = office.open();
         office.answers().take(30).for_each(|update| office.acknowledge(&update));
         wait_until(&format!("all have come from {broker:?}"), || office.contents().len() == 130);
