@@ -146,11 +146,11 @@ impl Trial {
                 self.count(&message.text());
             }
             client.close();
-            // Without a ledger, a bridge cannot know that it was the one that marked a mail as deleted.
+            // Without a ledger, or with one that Artemis withholds, a bridge cannot know that it marked a mail as deleted.
             let is_done = |path: &PathBuf| match self.case.mode {
-                Mode::Default => false,
+                Mode::Default if self.case.broker != Broker::Artemis => false,
                 Mode::Keep => true,
-                Mode::NoLedger => path.to_string_lossy().ends_with('T'),
+                Mode::Default | Mode::NoLedger => path.to_string_lossy().ends_with('T'),
             };
             self.missing() == 0 && within(PATIENCE, || self.files().iter().all(is_done))
         } else {
