@@ -31,7 +31,7 @@ pub fn fetch(
 ) -> Outcome {
     for request in mails.chunks(REQUEST) {
         mailbox.request(request, limit)?;
-        while let Some(fetched) = mailbox.next()? {
+        while let Some(fetched) = mailbox.next(None)? {
             each(fetched.number, fetched.content)?;
         }
     }

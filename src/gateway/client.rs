@@ -162,7 +162,7 @@ impl<'a> Client<'a> {
         new.retain(|mail| self.seen.insert(mail.id));
         self.mailbox.request(&new, 2 * limits::GATEWAY_PAYLOAD_BYTES)?;
         let mut ours = Vec::new();
-        while let Some(fetched) = self.mailbox.next()? {
+        while let Some(fetched) = self.mailbox.next(None)? {
             let Content::Whole(raw) = fetched.content else { continue };
             let Some(call) = Received::read(&raw).ok().and_then(with_ids) else { continue };
             match call.kind {

@@ -1,6 +1,6 @@
 //! The one interface behind which POP3 and IMAP sit.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::wire::Wire;
 use crate::failure::{Failure, Result, Scope};
@@ -18,8 +18,9 @@ pub trait Mailbox: Send {
     /// Of a mail over `limit` bytes, little more than that is downloaded.
     fn request(&mut self, mails: &[Listed], limit: usize) -> Result<()>;
 
-    /// Reads the next requested mail. Each comes exactly once; `None` means that all have come.
-    fn next(&mut self) -> Result<Option<Fetched>>;
+    /// Reads the next requested mail. Each comes exactly once. `None` means that all have come, or that the next is
+    /// not here by the deadline.
+    fn next(&mut self, deadline: Option<Instant>) -> Result<Option<Fetched>>;
 
     /// Gives mails their fate, by number. It need not wait for the server; `finish` does.
     fn settle(&mut self, numbers: &[u32], disposal: &Disposal) -> Result<()>;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Read, Write};
 use std::ops::Range;
 use std::os::fd::AsFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use log::Level;
 
@@ -22,6 +22,7 @@ const QUOTED_CHARS: usize = 500;
 pub struct Wire {
     stream: Stream,
     endpoint: Endpoint,
+    stop: Stop,
     url: String,
     /// What is under way, to be followed by the URL: "logging in to".
     pub activity: &'static str,
@@ -40,6 +41,7 @@ impl Wire {
         let mut wire = Self {
             stream: Stream::connect(&account.endpoint, stop)?,
             endpoint: account.endpoint.clone(),
+            stop: stop.clone(),
             url,
             activity: "connecting to",
             input: vec![0; BUFFER_BYTES],
@@ -112,6 +114,21 @@ impl Wire {
             } else if self.fill_without_waiting().is_err() {
                 return Err(self.failure(self.write_error.as_ref().map(io::Error::to_string).unwrap_or_default()));
             }
+        }
+    }
+
+    /// The next reply, unless it would have to be waited for past the deadline. A later read goes on where this ends.
+    pub fn read_by<D: Decode>(&mut self, decoder: &mut D, deadline: Option<Instant>) -> Result<Option<D::Item>> {
+        self.flush();
+        let Some(deadline) = deadline.filter(|_| self.write_error.is_none()) else {
+            return self.read(decoder).map(Some);
+        };
+        loop {
+            match self.read_without_waiting(decoder)? {
+                None if Instant::now() < deadline => {}
+                reply => return Ok(reply),
+            }
+            self.stop.wait(Some(self.watch()), deadline.saturating_duration_since(Instant::now()));
         }
     }
 

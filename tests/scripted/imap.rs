@@ -209,14 +209,14 @@ fn a_connection_lost_amid_a_fetch_skips_no_mail() {
 }
 
 #[test]
-fn progress_is_saved_batch_by_batch() {
-    let bodies: Vec<String> = (0..1_000).map(|number| number.to_string()).collect();
+fn mail_in_hand_is_delivered_while_the_server_is_silent() {
+    let bodies: Vec<String> = (0..40).map(|number| number.to_string()).collect();
     let bodies: Vec<&str> = bodies.iter().map(String::as_str).collect();
     let scenario = Scenario::imap(&bodies);
-    scenario.server.once(r"FETCH \d+:1000", Act::Silence);
+    scenario.server.once("FETCH 33:40", Act::Silence);
     let killed = scenario.run();
-    wait_until("a batch is delivered", || !scenario.delivered().is_empty());
-    scenario.server.wait_to_hear(r"FETCH \d+:1000", 1);
+    wait_until("the first request's mail is delivered", || scenario.delivered().len() == 32);
+    assert_eq!(scenario.server.connections(), 1);
     drop(killed);
     scenario.run_once().success();
     scenario.assert_outcome(&bodies, &[]);

@@ -1,7 +1,7 @@
 //! POP3 servers as they are met in the field.
 
 use crate::peer::stomp::error;
-use crate::peer::{hang_up, reply};
+use crate::peer::{Act, hang_up, reply};
 use crate::scenario::{Scenario, assert_mentions};
 use crate::support::wait_until;
 
@@ -37,6 +37,20 @@ fn a_mail_cut_off_before_its_dot_is_no_mail() {
     scenario.server.once("^RETR", hang_up("+OK\r\nSubject: test\r\n\r\non\r\n"));
     scenario.run_once().exits(1);
     scenario.assert_outcome(&[], &["one"]);
+}
+
+#[test]
+fn mail_in_hand_is_delivered_while_the_server_is_slow_with_the_next() {
+    for capabilities in ["PIPELINING", ""] {
+        let scenario = Scenario::pop3(&["one", "two"]).offering(capabilities);
+        scenario.server.once("^RETR 2", Act::Hold);
+        let _bridge = scenario.run();
+        wait_until("the first is delivered", || scenario.delivered() == ["one"]);
+        scenario.server.release();
+        wait_until("both are gone", || scenario.left().is_empty());
+        scenario.assert_outcome(&["one", "two"], &[]);
+        assert!(scenario.server.heard("TOO EARLY").is_empty());
+    }
 }
 
 #[test]

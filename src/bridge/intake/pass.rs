@@ -38,7 +38,7 @@ struct OpenBatch {
     batch: Batch,
     records: String,
     mails: Vec<Taken>,
-    since: Instant,
+    due: Instant,
 }
 
 struct SentBatch {
@@ -61,7 +61,7 @@ struct Taken {
 const REQUEST_BYTES: usize = 4 * 1024 * 1024;
 const BATCHES_IN_FLIGHT: usize = 2;
 const BYTES_IN_FLIGHT: usize = 2 * limits::TRANSACTION_BYTES;
-/// On a slow link or with a slow transformer, a batch goes out before it is full.
+/// With a slow link, server or transformer, a batch goes out before it is full.
 const BATCH_TIME: Duration = Duration::from_millis(100);
 
 impl<'a, 'b> Pass<'a, 'b> {
@@ -95,8 +95,9 @@ impl<'a, 'b> Pass<'a, 'b> {
             if !overtime && !self.intake.seat.stop.is_requested() {
                 rest = self.request(rest)?;
             }
-            match self.mailbox.next() {
+            match self.mailbox.next(self.open.as_ref().map(|open| open.due)) {
                 Ok(Some(fetched)) => self.take(fetched)?,
+                Ok(None) if self.open.is_some() => self.publish(BATCHES_IN_FLIGHT)?,
                 Ok(None) => return self.publish(0).map(|()| rest.len()),
                 Err(failure) => return Err(self.note_hang_up(failure)),
             }
@@ -195,7 +196,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             } else {
                 (limits::BATCH_MAILS, limits::BATCH_BYTES)
             };
-            open.mails.len() >= mails || open.batch.bytes() >= bytes || open.since.elapsed() > BATCH_TIME
+            open.mails.len() >= mails || open.batch.bytes() >= bytes || open.due < Instant::now()
         };
         if self.open.as_ref().is_some_and(is_due) { self.publish(BATCHES_IN_FLIGHT) } else { Ok(()) }
     }
@@ -227,7 +228,7 @@ impl<'a, 'b> Pass<'a, 'b> {
             batch: if is_keyed { self.link.connection.batch().keyed() } else { self.link.connection.batch() },
             records: String::new(),
             mails: Vec::new(),
-            since: Instant::now(),
+            due: Instant::now() + BATCH_TIME,
         });
         for (index, (destination, message)) in sends.into_iter().enumerate() {
             open.batch.send_keyed(&destination, message, &format_args!("{mail_id}-{index}"));

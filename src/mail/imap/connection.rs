@@ -59,6 +59,10 @@ impl Connection {
         self.note(response)
     }
 
+    pub fn read_by(&mut self, deadline: Option<Instant>) -> Result<Option<Response>> {
+        self.wire.read_by(&mut self.decoder, deadline)?.map(|response| self.note(response)).transpose()
+    }
+
     pub fn require(&mut self, command: impl Display) -> Result<()> {
         let outcome = self.run(command)?;
         self.check(outcome)

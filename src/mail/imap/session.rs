@@ -1,6 +1,7 @@
 //! The pipelined work of a pass over an IMAP folder. Only UID commands are used: sequence numbers shift.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::time::Instant;
 
 use super::codec::{Fetch, Outcome, Response, Status};
 use super::connection::Connection;
@@ -96,10 +97,12 @@ impl Session {
         self.send();
     }
 
-    pub fn next(&mut self) -> Result<Option<Fetched>> {
+    pub fn next(&mut self, deadline: Option<Instant>) -> Result<Option<Fetched>> {
         self.connection.wire.activity = "fetching mail from";
-        while !self.wanted.is_empty() {
-            if let Some(fetched) = self.receive()? {
+        while !self.wanted.is_empty()
+            && let Some(response) = self.connection.read_by(deadline)?
+        {
+            if let Some(fetched) = self.take(response)? {
                 self.wanted.remove(&fetched.number);
                 return Ok(Some(fetched));
             }
@@ -211,14 +214,15 @@ impl Session {
     fn drain(&mut self) -> Result<()> {
         self.send();
         while !self.sent.is_empty() {
-            self.receive()?;
+            let response = self.connection.read()?;
+            self.take(response)?;
         }
         Ok(())
     }
 
-    /// Reads one response, which may decide a mail.
-    fn receive(&mut self) -> Result<Option<Fetched>> {
-        match self.connection.read()? {
+    /// Takes in one response, which may decide a mail.
+    fn take(&mut self, response: Response) -> Result<Option<Fetched>> {
+        match response {
             Response::Fetch(fetch) => Ok(self.accept(fetch)),
             Response::Done(tag, outcome) => {
                 let index = self.sent.iter().position(|command| command.tag == tag);

@@ -1,6 +1,7 @@
 //! A POP3 connection, from the greeting to the listing.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use openssl::hash::{MessageDigest, hash};
 
@@ -37,6 +38,11 @@ impl Connection {
     pub fn read(&mut self, expect: Expect) -> Result<Reply> {
         self.decoder.expect = expect;
         self.wire.read(&mut self.decoder)
+    }
+
+    pub fn read_by(&mut self, expect: Expect, deadline: Option<Instant>) -> Result<Option<Reply>> {
+        self.decoder.expect = expect;
+        self.wire.read_by(&mut self.decoder, deadline)
     }
 
     pub fn run(&mut self, command: &str, expect: Expect) -> Result<Reply> {

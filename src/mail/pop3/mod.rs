@@ -67,8 +67,8 @@ impl Mailbox for Pop3 {
         })
     }
 
-    fn next(&mut self) -> Result<Option<Fetched>> {
-        during_pass(&mut self.session, Session::next)
+    fn next(&mut self, deadline: Option<Instant>) -> Result<Option<Fetched>> {
+        during_pass(&mut self.session, |session| session.next(deadline))
     }
 
     fn settle(&mut self, numbers: &[u32], disposal: &Disposal) -> Result<()> {

@@ -1,6 +1,7 @@
 //! One POP3 session after its listing: pipelined retrievals and deletions.
 
 use std::collections::{HashSet, VecDeque};
+use std::time::Instant;
 
 use super::codec::{Expect, Reply, Status};
 use super::connection::{Connection, Entry};
@@ -76,9 +77,11 @@ impl Session {
         self.send();
     }
 
-    pub fn next(&mut self) -> Result<Option<Fetched>> {
-        while self.owed > 0 {
-            if let Some(fetched) = self.receive()? {
+    pub fn next(&mut self, deadline: Option<Instant>) -> Result<Option<Fetched>> {
+        while self.owed > 0
+            && let Some((command, reply)) = self.receive(deadline)?
+        {
+            if let Some(fetched) = self.take(command, reply)? {
                 self.owed -= 1;
                 return Ok(Some(fetched));
             }
@@ -110,8 +113,8 @@ impl Session {
 
     /// Commits the deletions.
     pub fn quit(mut self) -> Result<()> {
-        while !self.sent.is_empty() || !self.waiting.is_empty() {
-            self.receive()?;
+        while let Some((command, reply)) = self.receive(None)? {
+            self.take(command, reply)?;
         }
         self.connection.wire.activity = "deleting mail from";
         match self.connection.run("QUIT", Expect::Nothing) {
@@ -148,36 +151,41 @@ impl Session {
         wire.flush();
     }
 
-    /// Reads one reply.
-    fn receive(&mut self) -> Result<Option<Fetched>> {
+    /// Reads the reply to the oldest command, unless there is none or the deadline passes.
+    fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<(Command, Reply)>> {
         if self.sent.len() <= self.window / 2 {
             self.send();
         }
-        match self.sent.pop_front() {
-            Some(Command::Retrieve(wanted)) => self.receive_mail(wanted).map(Some),
-            Some(Command::Top(wanted)) => match self.receive_mail(wanted)? {
-                fetched @ Fetched { content: Content::TooLarge(_), .. } => Ok(Some(fetched)),
-                _ => {
-                    self.waiting.push_front(Command::Retrieve(wanted));
-                    Ok(None)
-                }
-            },
-            Some(Command::Delete(_)) => {
-                self.connection.wire.activity = "deleting mail from";
-                let reply = self.connection.read(Expect::Nothing)?;
-                if reply.status != Status::Ok {
-                    let failure = self.connection.wire.failure(format_args!("DELE was refused: {reply}"));
-                    self.failed_deletion.get_or_insert(failure);
-                }
-                Ok(None)
+        let expect;
+        (self.connection.wire.activity, expect) = match self.sent.front() {
+            Some(&(Command::Retrieve(Wanted { size, limit, .. }) | Command::Top(Wanted { size, limit, .. }))) => {
+                ("fetching mail from", Expect::Mail { size, keep: limit.saturating_add(1) })
             }
-            None => Ok(None),
-        }
+            Some(Command::Delete(_)) => ("deleting mail from", Expect::Nothing),
+            None => return Ok(None),
+        };
+        let reply = self.connection.read_by(expect, deadline)?;
+        Ok(reply.and_then(|reply| Some((self.sent.pop_front()?, reply))))
     }
 
-    fn receive_mail(&mut self, Wanted { number, size, limit }: Wanted) -> Result<Fetched> {
-        self.connection.wire.activity = "fetching mail from";
-        let reply = self.connection.read(Expect::Mail { size, keep: limit.saturating_add(1) })?;
+    /// Takes in one reply, which may decide a mail.
+    fn take(&mut self, command: Command, reply: Reply) -> Result<Option<Fetched>> {
+        match command {
+            Command::Retrieve(wanted) => return self.mail(wanted, reply).map(Some),
+            Command::Top(wanted) => match self.mail(wanted, reply)? {
+                fetched @ Fetched { content: Content::TooLarge(_), .. } => return Ok(Some(fetched)),
+                _ => self.waiting.push_front(Command::Retrieve(wanted)),
+            },
+            Command::Delete(_) if reply.status == Status::Ok => {}
+            Command::Delete(_) => {
+                let failure = self.connection.wire.failure(format_args!("DELE was refused: {reply}"));
+                self.failed_deletion.get_or_insert(failure);
+            }
+        }
+        Ok(None)
+    }
+
+    fn mail(&self, Wanted { number, limit, .. }: Wanted, reply: Reply) -> Result<Fetched> {
         let content = if reply.body.len() > limit {
             Content::TooLarge(reply.body)
         } else if !reply.body.is_empty() {
