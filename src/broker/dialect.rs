@@ -23,6 +23,8 @@ pub struct Dialect {
     /// Whether a message that we give back by disconnecting comes closer to the dead-letter queue, unless we
     /// unsubscribe first.
     pub(super) counts_disconnects: bool,
+    /// Whether a broken connection can strand a subscription's oldest unacknowledged message until a broker restart.
+    pub strands_oldest: bool,
     pub lock: Lock,
     pub(super) addressing: Addressing,
     /// How a name begins that reaches a queue without creating it, and loses the message if there is none.
@@ -107,6 +109,7 @@ const ARTEMIS: Dialect = Dialect {
     browses: false,
     limits_holding: false,
     counts_disconnects: true,
+    strands_oldest: true,
     lock: Lock::MessageGroup,
     addressing: Addressing::RoutingType,
     undeclared_prefix: None,
@@ -130,6 +133,7 @@ const ACTIVEMQ: Dialect = Dialect {
     browses: true,
     limits_holding: false,
     counts_disconnects: false,
+    strands_oldest: false,
     lock: Lock::ClientId,
     addressing: Addressing::Prefix,
     undeclared_prefix: None,
@@ -156,6 +160,7 @@ const RABBITMQ: Dialect = Dialect {
     browses: false,
     limits_holding: true,
     counts_disconnects: false,
+    strands_oldest: false,
     lock: Lock::ExclusiveQueue,
     addressing: Addressing::EscapedPrefix,
     undeclared_prefix: Some("/amq/queue/"),
@@ -180,6 +185,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     browses: false,
     limits_holding: true,
     counts_disconnects: false,
+    strands_oldest: false,
     lock: Lock::None,
     addressing: Addressing::Prefix,
     undeclared_prefix: None,

@@ -146,11 +146,11 @@ impl Trial {
                 self.count(&message.text());
             }
             client.close();
-            // Without a ledger, or with one that Artemis withholds, a bridge cannot know that it marked a mail as deleted.
+            // Without a ledger, a bridge cannot know that it marked a mail as deleted.
             let is_done = |path: &PathBuf| match self.case.mode {
-                Mode::Default if self.case.broker != Broker::Artemis => false,
+                Mode::Default => false,
                 Mode::Keep => true,
-                Mode::Default | Mode::NoLedger => path.to_string_lossy().ends_with('T'),
+                Mode::NoLedger => path.to_string_lossy().ends_with('T'),
             };
             self.missing() == 0 && within(PATIENCE, || self.files().iter().all(is_done))
         } else {

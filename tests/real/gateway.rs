@@ -57,7 +57,7 @@ fn exchange_across_a_kill(broker: Broker) {
         office.announce(&[], "before");
         let unanswered = office.read("before");
 
-        office.kill(gateway);
+        drop(gateway);
         office.announce(&[("priority", "7"), ("colour", "red")], "meanwhile");
         let gateway = office.open();
         let update = office.read("meanwhile");
@@ -109,7 +109,12 @@ fn a_subscriber_who_is_away_gets_everything_later() {
         let mut producer = broker.connect();
         (0..130).for_each(|n| producer.send(&format!("/topic/{}", office.topic), &[], &n.to_string()));
         office.ann.wait_for(100);
-        office.kill(gateway);
+        // After a kill, Artemis can strand one of the waiting updates: see docs/delivery.md.
+        if broker == Broker::Artemis {
+            drop(gateway.stop())
+        } else {
+            drop(gateway)
+        }
         let _gateway = office.open();
         office.answers().take(30).for_each(|update| office.acknowledge(&update));
         wait_until(&format!("all have come from {broker:?}"), || office.contents().len() == 130);
@@ -365,7 +370,7 @@ fn send_and_receive_go_through_a_gateway() {
 #[test]
 fn kills_lose_no_request_and_no_update() {
     const COUNT: usize = 600;
-    // Artemis now and then withholds the ledger of a consumer that was killed while busy: see docs/delivery.md.
+    // After a kill, Artemis can strand an update until its restart: see docs/delivery.md.
     for broker in [Broker::ActiveMq, Broker::RabbitMq] {
         let (office, queue) = (Office::new(broker).on_imap(), unique("copies"));
         let mut gateway = office.open();

@@ -142,3 +142,15 @@ fn a_garbled_or_cut_frame_ends_the_connection_and_loses_nothing() {
         scenario.assert_outcome(&["one"], &[]);
     }
 }
+
+#[test]
+fn on_artemis_the_oldest_message_held_of_the_ledger_is_an_empty_page() {
+    let scenario = Scenario::imap(&[]).set("after-delivery", "keep").set("ledger-queue", "/queue/ledger");
+    scenario.broker.state().server = "ActiveMQ-Artemis/2.40.0";
+    for body in ["one", "two"] {
+        scenario.put(body);
+        scenario.run_once().success();
+        let is_empty: Vec<bool> = scenario.bodies("ledger").iter().map(|page| page.lines().count() == 1).collect();
+        assert!(is_empty.len() > 1 && is_empty[0] && !is_empty[1..].contains(&true), "{is_empty:?}");
+    }
+}

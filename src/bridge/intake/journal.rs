@@ -22,7 +22,7 @@ pub struct Journal {
     is_grouped: bool,
     last_written: u64,
     last_received: u64,
-    /// The pages in hand, by number.
+    /// The pages in hand, with their numbers.
     held: Vec<(u64, Ack)>,
     /// Records on all pages, live or not.
     pub records: usize,
@@ -63,17 +63,22 @@ impl Journal {
         let mut pages: Vec<Result<Page>> = Vec::new();
         if journal.is_grouped {
             let first = journal.claim_group(connection, stop)?;
-            pages.push(journal.hold(connection, first));
+            pages.push(journal.hold(first));
         }
         connection.send(queue, journal.page(0, ""))?;
-        // Reading on past a page that we cannot use keeps our markers from piling up behind it.
         while !pages.last().is_some_and(|page| page.as_ref().is_ok_and(|page| page.writer == journal.writer)) {
             match connection.expect(subscription) {
-                Ok(delivery) => pages.push(journal.hold(connection, delivery)),
+                Ok(delivery) => pages.push(journal.hold(delivery)),
                 Err(failure) => return Err(pages.into_iter().find_map(Result::err).unwrap_or(failure)),
             }
         }
-        let mut pages = pages.into_iter().collect::<Result<Vec<Page>>>()?;
+        // Reading on past a page that we cannot use keeps our markers from piling up behind it.
+        let pages: Result<Vec<Page>> = pages.into_iter().collect();
+        let mut pages = pages.inspect_err(|_| journal.release(connection, 0))?;
+        if connection.dialect().strands_oldest {
+            // The marker stays unacknowledged, ahead of every page that we write, so only it can be stranded.
+            journal.held.pop();
+        }
         pages.sort_by_key(|page| page.number);
         // Numbers follow the clock, so that a page which a broker gives back late still sorts before its successors.
         journal.last_received = journal.last_received.max(u64::try_from(id::now_millis()).unwrap_or(0) << 10);
@@ -108,10 +113,7 @@ impl Journal {
             let delivery = connection.expect(self.subscription)?;
             self.hold_own(connection, delivery)?;
         }
-        // Oldest first, so that a crash leaves a tail of the log, which reads the same.
-        self.held.sort_by_key(|&(number, _)| number);
-        let count = self.held.partition_point(|&(number, _)| number <= obsolete);
-        connection.acknowledge(&self.held.drain(..count).map(|(_, ack)| ack).collect::<Vec<_>>());
+        self.release(connection, obsolete);
         self.rewritten = Instant::now();
         Ok(())
     }
@@ -126,6 +128,13 @@ impl Journal {
 
     pub fn pages(&self) -> usize {
         self.held.len()
+    }
+
+    /// Acknowledges the pages up to this number. Oldest first, so that a crash leaves a tail, which reads the same.
+    fn release(&mut self, connection: &mut Connection, last: u64) {
+        self.held.sort_by_key(|&(number, _)| number);
+        let count = self.held.partition_point(|&(number, _)| number <= last);
+        connection.acknowledge(&self.held.drain(..count).map(|(_, ack)| ack).collect::<Vec<_>>());
     }
 
     /// Whoever gets any page of the group gets them all. Returns the first.
@@ -148,20 +157,19 @@ impl Journal {
     }
 
     fn hold_own(&mut self, connection: &mut Connection, delivery: Delivery) -> Result<()> {
-        match self.hold(connection, delivery)? {
-            page if page.writer == self.writer || page.records.is_empty() => Ok(()),
-            _ => Err(self.failure("another copy of the bridge has written to it".to_owned())),
+        match self.hold(delivery)? {
+            Page { number: 0, .. } => self.release(connection, 0),
+            page if page.writer == self.writer => {}
+            _ => return Err(self.failure("another copy of the bridge has written to it".to_owned())),
         }
+        Ok(())
     }
 
-    fn hold(&mut self, connection: &mut Connection, delivery: Delivery) -> Result<Page> {
+    fn hold(&mut self, delivery: Delivery) -> Result<Page> {
         let body = delivery.message.map(|message| message.body).unwrap_or_default();
         let page = Page::parse(body.as_bytes()).map_err(|cause| self.failure(cause))?;
         self.last_received = self.last_received.max(page.number);
-        match page.number {
-            0 => connection.acknowledge(&[delivery.ack]),
-            number => self.held.push((number, delivery.ack)),
-        }
+        self.held.push((page.number, delivery.ack));
         Ok(page)
     }
 

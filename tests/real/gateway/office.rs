@@ -64,13 +64,6 @@ impl Office {
         Process::started(&self.config())
     }
 
-    /// SIGKILL, except on Artemis, which now and then withholds what a killed consumer held.
-    pub fn kill(&self, gateway: Process) {
-        if self.broker == Broker::Artemis {
-            gateway.stop();
-        }
-    }
-
     /// Posts a mail as a mail program writes it, and gives it.
     pub fn write(&self, subject: &str, text: &str) -> String {
         self.post(
