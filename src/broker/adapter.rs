@@ -88,6 +88,7 @@ struct Pulse {
 }
 
 const READ_BYTES: usize = 64 * 1024;
+const HEART_BEAT_BYTES: usize = "\r\n".len();
 
 impl Step {
     /// Adds a receipt to the frame that is being written.
@@ -101,8 +102,7 @@ impl Step {
 
 impl Link {
     fn count_traffic(&self, bytes: usize) {
-        let is_heart_beat = bytes <= 2;
-        self.traffic.fetch_add(if is_heart_beat { 0 } else { bytes }, Relaxed);
+        self.traffic.fetch_add(if bytes > HEART_BEAT_BYTES { bytes } else { 0 }, Relaxed);
     }
 }
 
@@ -144,7 +144,7 @@ impl Adapter {
         if self.link.own.wait(Some(watch), self.pulse.time_to_next(writing)) {
             self.read(buffer)?;
         }
-        self.pulse.check()
+        self.pulse.check(&self.decoder)
     }
 
     fn take_steps(&mut self) {
@@ -196,7 +196,9 @@ impl Adapter {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(Event::Lost(error.to_string())),
             };
-            self.pulse.last_read = Instant::now();
+            if input.len() > HEART_BEAT_BYTES || self.decoder.overdue().is_none() {
+                self.pulse.last_read = Instant::now();
+            }
             self.link.count_traffic(input.len());
             let mut news = false;
             while let Some(frame) = self.next_frame(&mut input)? {
@@ -282,10 +284,10 @@ impl Pulse {
         beat.into_iter().chain(verdict).min().unwrap_or(Duration::MAX)
     }
 
-    fn check(&self) -> Result<(), Event> {
+    fn check(&self, decoder: &Decoder) -> Result<(), Event> {
         match self.dead_after {
             Some(after) if self.last_read.elapsed() >= after => {
-                Err(Event::Lost(format!("no heart-beat from the broker for {after:?}")))
+                Err(Event::Lost(decoder.overdue().unwrap_or(format!("no heart-beat from the broker for {after:?}"))))
             }
             _ => Ok(()),
         }

@@ -68,6 +68,11 @@ impl Decoder {
         Ok(None)
     }
 
+    /// Why the frame under way will never end, if only heart-beats come while its `content-length` promises more.
+    pub fn overdue(&self) -> Option<String> {
+        self.unfinished.as_ref().filter(|unfinished| unfinished.counted.is_some()).map(Unfinished::miscounted)
+    }
+
     fn read_head(&mut self, input: &mut &[u8]) -> Result<Option<Frame>, String> {
         while !input.is_empty() {
             let (line, rest) = input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
@@ -132,8 +137,17 @@ impl Unfinished {
         match rest.first() {
             None => Ok(false),
             Some(0) => Ok(true),
-            Some(_) => Err("a frame is longer than its content-length".to_owned()),
+            Some(_) => Err(self.miscounted()),
         }
+    }
+
+    /// ActiveMQ passes on a text's `content-length` property as if it were the frame's own.
+    fn miscounted(&self) -> String {
+        let id = self.frame.header("message-id").unwrap_or_default();
+        format!(
+            "the message {id:?} does not end where its content-length says; if a program has copied that property \
+             from another message, have it send this one again without, and remove this one with the broker's tools"
+        )
     }
 }
 

@@ -1,7 +1,7 @@
 import java.util.*;
 import javax.jms.*;
 
-/** A JMS program that knows nothing of STOMP: FACTORY-CLASS URL (receive QUEUE | text|parts|map QUEUE TO). */
+/** A JMS program that knows nothing of STOMP: FACTORY-CLASS URL (receive QUEUE | text|parts|map|miscounted QUEUE TO). */
 public class JmsPeer {
     static final long PATIENCE_MS = 40_000;
     static final String TEXT = "Grüße 😀";
@@ -38,7 +38,7 @@ public class JmsPeer {
 
     static void send(Session session, Destination queue, String kind, String to) throws JMSException {
         Message message = switch (kind) {
-            case "text" -> session.createTextMessage(TEXT);
+            case "text", "miscounted" -> session.createTextMessage(TEXT);
             case "parts" -> session.createObjectMessage(new ArrayList<>(List.of(
                     part("text/plain", null, TEXT),
                     part("application/octet-stream", "data.bin", new byte[] {0, 1, 2, -1}))));
@@ -46,9 +46,10 @@ public class JmsPeer {
         };
         message.setStringProperty("to", to);
         message.setStringProperty("subject", "Köln");
-        if (message instanceof MapMessage map) {
-            map.setString("greeting", TEXT);
-            session.createProducer(queue).send(map);
+        if (message instanceof MapMessage map) map.setString("greeting", TEXT);
+        if (kind.equals("miscounted")) message.setStringProperty("content-length", "100000");
+        if (kind.equals("map") || kind.equals("miscounted")) {
+            session.createProducer(queue).send(message);
             return;
         }
         Destination replies = session.createTemporaryQueue();

@@ -65,6 +65,15 @@ fn a_map_message_is_never_mailed_empty_or_acknowledged_away() {
     }
 }
 
+#[test]
+fn a_content_length_copied_from_another_message_is_named_and_not_waited_out() {
+    let (mailbox, queue) = (Mailbox::new(), unique("jms"));
+    peer(Broker::ActiveMq, &["miscounted", &queue, &mailbox.address()]).finish().success();
+    let bridge = Process::run(&swiftlet(Broker::ActiveMq.element().set("heart-beat", 1000), [outbound(&queue)]));
+    bridge.wait_for_log("does not end where its content-length says");
+    assert_eq!(mailbox.count(), 0);
+}
+
 /// Has the client send a message of this kind and wait for its reply.
 fn mailed(broker: Broker, kind: &str, transformer: &str) -> Stored {
     let (mailbox, queue) = (Mailbox::new(), unique("jms"));
