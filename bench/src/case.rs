@@ -19,6 +19,8 @@ pub struct Case {
     /// Mailboxes, each with its own bridge, or SMTP connections.
     pub width: usize,
     pub chunking: bool,
+    /// Whether the inbound floor sends the same kind of message as mailbridge.
+    pub text_floor: bool,
     /// On both of mailbridge's links.
     pub tls: bool,
     pub broker: &'static str,
@@ -44,7 +46,18 @@ impl Case {
     pub fn new(protocol: &'static str) -> Self {
         let (load, round_trip, broker) = (Load::Small, Duration::ZERO, "activemq");
         let (attributes, children) = Default::default();
-        Self { protocol, load, round_trip, width: 1, chunking: false, tls: false, broker, attributes, children }
+        Self {
+            protocol,
+            load,
+            round_trip,
+            width: 1,
+            chunking: false,
+            text_floor: false,
+            tls: false,
+            broker,
+            attributes,
+            children,
+        }
     }
 
     pub fn with(self, attributes: &str) -> Self {
@@ -109,6 +122,7 @@ impl Case {
             }
             Contender::Floor => {
                 let mut floor = floor::Inbound::new(lab::port(self.broker)?, &queue.name)?;
+                floor.as_text = self.text_floor;
                 timed(|| match self.protocol {
                     "imap" => floor.imap(&mut Imap::open(port, &users[0])?),
                     _ => floor.pop3(port, &users[0], count),

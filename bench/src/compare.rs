@@ -15,11 +15,13 @@ const WARM_UP: [usize; 4] = [20_000, 20_000, 5_000, 20_000];
 
 /// The counts are for mailbridge, JavaMail, Camel and the floor: fewer where a run would take many seconds.
 /// Large mails come last, because a JVM's peak never falls again.
-fn rows() -> [(&'static str, Case, [usize; 4]); 11] {
+fn rows() -> [(&'static str, Case, [usize; 4]); 13] {
     let far = |protocol| Case { round_trip: Duration::from_millis(20), ..Case::new(protocol) };
     [
         ("imap", Case::new("imap"), [10_000, 10_000, 2_000, 10_000]),
         ("pop3", Case::new("pop3"), [10_000, 10_000, 2_000, 10_000]),
+        ("imap-text-floor", Case { text_floor: true, ..Case::new("imap") }, [10_000, 10_000, 500, 10_000]),
+        ("pop3-text-floor", Case { text_floor: true, ..Case::new("pop3") }, [10_000, 10_000, 500, 10_000]),
         ("imap-20ms", far("imap"), [5_000, 5_000, 20, 5_000]),
         ("pop3-20ms", far("pop3"), [5_000, 60, 30, 5_000]),
         ("smtp", Case::new("smtp"), [5_000, 5_000, 1_000, 5_000]),

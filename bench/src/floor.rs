@@ -3,17 +3,23 @@
 use std::collections::VecDeque;
 
 use crate::Result;
+use crate::load::TEXT;
 use crate::wire::{Frame, Imap, Stomp, Wire};
 
-const BATCH_MAILS: usize = 500;
+const BATCH_MAILS: usize = 1_000;
 const BATCH_BYTES: usize = 8 << 20;
 /// Mails without a reply from the relay, and also acknowledgements without a receipt from the broker.
 const WINDOW: usize = 16;
+const PROPERTIES: &str = "\ncontent-type:text/plain; charset=utf-8\nmailFrom:Ann <ann@lab.test>\nmailTo:bridge@lab.test\
+    \nmailSubject:Report 1000\nmailDate:Mon, 5 Jan 2026 10\\c00\\c00 +0000\nmailMessageId:<1000@lab.test>\
+    \nmailVia:0123456789abcdef";
 
 /// Publishes in transactions, and deletes only after the receipts of their commits.
 pub struct Inbound {
     broker: Stomp,
     queue: String,
+    /// Sends what mailbridge must: a TextMessage with the standard properties. The broker reads that more slowly.
+    pub as_text: bool,
     mails: usize,
     /// Mails and bytes in the open transaction.
     batch: (usize, usize),
@@ -44,7 +50,14 @@ struct Relay {
 
 impl Inbound {
     pub fn new(broker: u16, queue: &str) -> Result<Self> {
-        Ok(Self { broker: Stomp::connect(broker)?, queue: queue.into(), mails: 0, batch: (0, 0), commits: 0 })
+        Ok(Self {
+            broker: Stomp::connect(broker)?,
+            queue: queue.into(),
+            as_text: false,
+            mails: 0,
+            batch: (0, 0),
+            commits: 0,
+        })
     }
 
     pub fn imap(&mut self, imap: &mut Imap) -> Result {
@@ -92,7 +105,11 @@ impl Inbound {
         self.batch = (self.batch.0 + 1, self.batch.1 + mail.len());
         let Self { queue, mails, .. } = self;
         let head = format!("SEND\ndestination:/queue/{queue}\npersistent:true\ntransaction:t\nmailId:{mails}");
-        self.broker.send(&format!("{head}\ncontent-length:{}", mail.len()), mail)?;
+        if self.as_text {
+            self.broker.send(&format!("{head}{PROPERTIES}"), &mail[mail.len().saturating_sub(TEXT.len())..])?;
+        } else {
+            self.broker.send(&format!("{head}\ncontent-length:{}", mail.len()), mail)?;
+        }
         if self.batch.0 >= BATCH_MAILS || self.batch.1 >= BATCH_BYTES { self.commit() } else { Ok(()) }
     }
 
