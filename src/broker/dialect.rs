@@ -30,6 +30,8 @@ pub struct Dialect {
     /// How a name begins that reaches a queue without creating it, and loses the message if there is none.
     pub(super) undeclared_prefix: Option<&'static str>,
     pub(super) expiry: Expiry,
+    /// What a SEND without `priority` gets. Each header line costs ActiveMQ a 10 KB buffer.
+    pub(super) default_priority: Option<u8>,
     pub(super) text: TextMark,
     pub(super) window: Window,
     /// The SUBSCRIBE header that names a durable subscription, and any that must go with it.
@@ -114,6 +116,7 @@ const ARTEMIS: Dialect = Dialect {
     addressing: Addressing::RoutingType,
     undeclared_prefix: None,
     expiry: Expiry::Instant,
+    default_priority: Some(4),
     text: TextMark::NoLength,
     window: Window::Bytes("consumer-window-size"),
     durable: ("durable-subscription-name", &[]),
@@ -138,6 +141,7 @@ const ACTIVEMQ: Dialect = Dialect {
     addressing: Addressing::Prefix,
     undeclared_prefix: None,
     expiry: Expiry::Instant,
+    default_priority: Some(4),
     text: TextMark::TypeHeader,
     window: Window::Count("activemq.prefetchSize"),
     durable: ("activemq.subscriptionName", &[]),
@@ -165,6 +169,7 @@ const RABBITMQ: Dialect = Dialect {
     addressing: Addressing::EscapedPrefix,
     undeclared_prefix: Some("/amq/queue/"),
     expiry: Expiry::Lifetime,
+    default_priority: None,
     text: TextMark::None,
     window: Window::Count("prefetch-count"),
     durable: ("x-queue-name", &[("durable", "true"), ("auto-delete", "false")]),
@@ -190,6 +195,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     addressing: Addressing::Prefix,
     undeclared_prefix: None,
     expiry: Expiry::Instant,
+    default_priority: None,
     text: TextMark::None,
     window: Window::Count("prefetch-count"),
     durable: ("durable-subscription-name", &[("durable", "true")]),

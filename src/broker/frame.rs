@@ -216,6 +216,10 @@ fn parse_head(head: &[u8]) -> Frame {
 }
 
 fn escape(text: &str, out: &mut Vec<u8>) {
+    // With no early exit, the scan is vectorised.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & (byte > b'\r') & (byte != b':') & (byte != b'\\')) {
+        return out.extend_from_slice(text.as_bytes());
+    }
     for &byte in text.as_bytes() {
         match byte {
             b'\\' => out.extend_from_slice(b"\\\\"),

@@ -88,7 +88,7 @@ pub(super) fn write_message(wire: &mut Wire, dialect: &Dialect, message: Message
     if message.persistent {
         wire.header("persistent", "true");
     }
-    if let Some(priority) = message.priority {
+    if let Some(priority) = message.priority.filter(|&priority| Some(priority) != dialect.default_priority) {
         wire.number("priority", priority);
     }
     match (message.expires, dialect.expiry) {

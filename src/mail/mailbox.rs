@@ -1,6 +1,9 @@
 //! The one interface behind which POP3 and IMAP sit.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
+
+use memchr::memmem::Finder;
 
 use super::wire::Wire;
 use crate::failure::{Failure, Result, Scope};
@@ -83,8 +86,9 @@ pub enum Content {
 impl Content {
     /// Exchange answers with a notice for a mail that it cannot convert. Delivering that would delete the mail unread.
     pub(super) fn unless_stand_in(mail: Vec<u8>, wire: &Wire) -> Self {
+        static SUBJECT: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("Subject: Retrieval using the "));
         let start = &mail[..mail.len().min(1024)];
-        let is_stand_in = memchr::memmem::find(start, b"Subject: Retrieval using the ").is_some() && {
+        let is_stand_in = SUBJECT.find(start).is_some() && {
             let says = |name, words| Headers::parse(start).get(name).is_some_and(|value| value.contains(words));
             says("from", "Microsoft") && says("subject", "protocol failed for the following message")
         };

@@ -107,8 +107,9 @@ impl<'a> Headers<'a> {
             _ => "+0000",
         };
         let by_offset = || mailparse::dateparse(&format!("{time} {offset}"));
-        let seconds =
-            if offset == zone { by_offset() } else { mailparse::dateparse(date).or_else(|_| by_offset()) }.ok()?;
+        // mailparse knows the American names, but misreads an offset such as `+02:00`.
+        let is_named = !zone.starts_with(['+', '-']);
+        let seconds = if is_named { mailparse::dateparse(date).or_else(|_| by_offset()) } else { by_offset() }.ok()?;
         // Text that is no date at all gives zero.
         Timestamp::from_second(seconds).ok().filter(|_| seconds != 0)
     }

@@ -66,6 +66,16 @@ fn a_topic_reaches_every_subscriber() {
 }
 
 #[test]
+fn the_default_priority_is_four() {
+    on_each_broker(|broker| {
+        let (mailbox, queue) = (Mailbox::new(), unique("in"));
+        mailbox.put(text_mail("usual", "text\n"));
+        run_once(&swiftlet(broker, [inbound(&mailbox, "imap", &queue)])).success();
+        assert_eq!(broker.take(&queue, 1)[0].header("priority"), Some("4"));
+    });
+}
+
+#[test]
 fn priority_persistence_and_lifetime_reach_the_broker() {
     on_each_broker(|broker| {
         let (mailbox, queue) = (Mailbox::new(), unique("in"));

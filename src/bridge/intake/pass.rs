@@ -191,7 +191,8 @@ impl<'a, 'b> Pass<'a, 'b> {
             Content::Gone => {}
         }
         let is_due = |open: &OpenBatch| {
-            let (mails, bytes) = if open.batch.is_transaction() {
+            // Large transactions save disk syncs, but an idle broker must not wait for one.
+            let (mails, bytes) = if open.batch.is_transaction() && !self.in_flight.is_empty() {
                 (limits::TRANSACTION_MAILS, limits::TRANSACTION_BYTES)
             } else {
                 (limits::BATCH_MAILS, limits::BATCH_BYTES)
