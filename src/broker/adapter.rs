@@ -85,6 +85,8 @@ struct Pulse {
     dead_after: Option<Duration>,
     last_write: Instant,
     last_read: Instant,
+    /// Set while only heart-beats come in the middle of a frame: what is wrong with it.
+    stalled_frame: Option<String>,
 }
 
 const READ_BYTES: usize = 64 * 1024;
@@ -118,7 +120,14 @@ impl Adapter {
             offset: 0,
             awaited: VecDeque::new(),
             backlogs: HashMap::new(),
-            pulse: Pulse { offered: heart_beat, beat_every: None, dead_after: None, last_write: now, last_read: now },
+            pulse: Pulse {
+                offered: heart_beat,
+                beat_every: None,
+                dead_after: None,
+                last_write: now,
+                last_read: now,
+                stalled_frame: None,
+            },
         }
     }
 
@@ -144,7 +153,7 @@ impl Adapter {
         if self.link.own.wait(Some(watch), self.pulse.time_to_next(writing)) {
             self.read(buffer)?;
         }
-        self.pulse.check(&self.decoder)
+        self.pulse.check()
     }
 
     fn take_steps(&mut self) {
@@ -196,7 +205,8 @@ impl Adapter {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(Event::Lost(error.to_string())),
             };
-            if input.len() > HEART_BEAT_BYTES || self.decoder.overdue().is_none() {
+            self.pulse.stalled_frame = (input.len() <= HEART_BEAT_BYTES).then(|| self.decoder.overdue()).flatten();
+            if self.pulse.stalled_frame.is_none() {
                 self.pulse.last_read = Instant::now();
             }
             self.link.count_traffic(input.len());
@@ -284,11 +294,11 @@ impl Pulse {
         beat.into_iter().chain(verdict).min().unwrap_or(Duration::MAX)
     }
 
-    fn check(&self, decoder: &Decoder) -> Result<(), Event> {
+    fn check(&mut self) -> Result<(), Event> {
         match self.dead_after {
-            Some(after) if self.last_read.elapsed() >= after => {
-                Err(Event::Lost(decoder.overdue().unwrap_or(format!("no heart-beat from the broker for {after:?}"))))
-            }
+            Some(after) if self.last_read.elapsed() >= after => Err(Event::Lost(
+                self.stalled_frame.take().unwrap_or(format!("no heart-beat from the broker for {after:?}")),
+            )),
             _ => Ok(()),
         }
     }

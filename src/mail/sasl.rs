@@ -32,6 +32,9 @@ pub trait Dialogue {
     fn is_challenged(&mut self) -> Result<bool>;
 }
 
+/// The remedy where a mailbox refuses its first command.
+pub const NO_LOGIN: &str = "no login is configured: set a user name and a password, or <oauth2>";
+
 /// Connects and logs in. A token that is refused is renewed once, on a new connection.
 pub fn open<D: Dialogue>(account: &Account, stop: &Stop, connect: impl Fn() -> Result<D>) -> Result<D> {
     let Some(login) = &account.login else { return connect() };

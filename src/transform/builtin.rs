@@ -42,9 +42,13 @@ impl InboundTransformer for MailToText {
         let mut text = text_of(body);
         let lacks_plain_text = text.trim().is_empty() || body.is_some_and(|part| part.role == Role::Html);
         // Some senders leave the plain alternative blank.
-        let takes_html = lacks_plain_text && mail.body(Role::Html).is_some_and(|html| shows_text(&html));
+        let holds = |role: Role, test: fn(&str) -> bool| {
+            (lacks_plain_text && mail.body(role).is_some_and(|text| test(&text))).then_some(role)
+        };
+        let with_words =
+            holds(Role::Html, shows_text).or_else(|| holds(Role::OtherText, |text| !text.trim().is_empty()));
         // Where there are no words, a picture in the HTML is all that the mail has to say.
-        let least_lost = if lacks_plain_text && !takes_html { Role::Inline } else { Role::Attachment };
+        let least_lost = if lacks_plain_text && with_words.is_none() { Role::Inline } else { Role::Attachment };
         if let Some(part) = mail.parts().iter().find(|part| part.role >= least_lost) {
             let cause =
                 format!("it has an attachment of type {}, which a text message cannot carry", part.content_type);
@@ -55,8 +59,9 @@ impl InboundTransformer for MailToText {
             };
             return Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)));
         }
-        if takes_html {
-            body = mail.parts().iter().find(|part| part.role == Role::Html);
+        if let Some(role) = with_words.or_else(|| holds(Role::Html, |html| html.to_ascii_lowercase().contains("<img")))
+        {
+            body = mail.parts().iter().find(|part| part.role == role);
             text = text_of(body);
         }
         require_plain(body, self.any_text, "GenericTextMessageTransformer")?;

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::mime::{Content, DraftPart, Mail};
@@ -122,16 +121,17 @@ impl<'a> Object<'a> {
         }
     }
 
-    /// A member that is an object of strings, numbers and booleans, or missing. Nulls are left out.
+    /// A member that is an object of strings, numbers and booleans, or missing. Nulls are left out, and a number
+    /// stays as it is written.
     pub fn pairs(&self, name: &str) -> Result<Vec<(String, String)>, String> {
         let wrong = || format!("\"{name}\" is not an object of strings");
-        let object: Option<BTreeMap<String, Value>> =
+        let object: Option<BTreeMap<String, &RawValue>> =
             serde_json::from_str(self.raw(name).unwrap_or("null")).map_err(|_| wrong())?;
-        let pairs = object.into_iter().flatten().filter_map(|(key, value)| match value {
-            Value::Null => None,
-            Value::String(text) => Some(Ok((key, text))),
-            Value::Bool(_) | Value::Number(_) => Some(Ok((key, value.to_string()))),
-            Value::Array(_) | Value::Object(_) => Some(Err(wrong())),
+        let pairs = object.into_iter().flatten().filter_map(|(key, value)| match value.get() {
+            "null" => None,
+            raw if raw.starts_with(['[', '{']) => Some(Err(wrong())),
+            raw if raw.starts_with('"') => Some(serde_json::from_str(raw).map(|text| (key, text)).map_err(|_| wrong())),
+            raw => Some(Ok((key, raw.to_owned()))),
         });
         pairs.collect()
     }
@@ -143,5 +143,17 @@ fn describe(error: serde_json::Error) -> String {
         format!("a value of the wrong kind ends at column {}", error.column())
     } else {
         error.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_becomes_a_property_as_it_is_written() {
+        let json = r#"{"properties": {"a": 89490200001234567891, "b": 10.50 , "c": true, "d": null, "e": "\u00e9"}}"#;
+        let pairs = Object::parse(json).unwrap().pairs("properties").unwrap();
+        assert_eq!(Vec::from_iter(pairs.iter().map(|pair| &pair.1)), ["89490200001234567891", "10.50", "true", "é"]);
     }
 }

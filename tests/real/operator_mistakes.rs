@@ -4,7 +4,7 @@ use crate::support::*;
 
 const ACTIVEMQ: Broker = Broker::ActiveMq;
 
-/// The daemon's log must have just one complaint, with these words, and `status` must repeat it.
+/// The daemon's log must complain once, with these words, and `status` must repeat it.
 #[track_caller]
 fn assert_one_line(config: &str, cause: &str, remedy: &str) {
     let has_words = |line: &str| line.contains(cause) && line.contains(remedy);
@@ -15,7 +15,10 @@ fn assert_one_line(config: &str, cause: &str, remedy: &str) {
     let log = daemon.stop();
     let complaints: Vec<&str> =
         log.lines().filter(|line| !line.contains(" INFO ") && !line.contains("ca-file is not used")).collect();
-    assert!(matches!(complaints[..], [line] if has_words(line)), "{cause:?} and {remedy:?} are not one line in {log}");
+    // ActiveMQ words a refused SEND in one of two ways, by chance, and each change of words is logged.
+    let texts: Vec<&str> = complaints.iter().filter_map(|line| Some(line.split_once(' ')?.1)).collect();
+    assert!(texts.windows(2).all(|pair| pair[0] != pair[1]), "a complaint is repeated in {log}");
+    assert!(!texts.is_empty() && texts.into_iter().all(has_words), "{cause:?} and {remedy:?} are not all of {log}");
 }
 
 /// The same, for a mistake that `check` finds too.
@@ -50,12 +53,20 @@ fn a_wrong_password() {
 }
 
 #[test]
+fn a_missing_login() {
+    for protocol in ["imap", "pop3"] {
+        let bridge = reader(protocol).unset("mail-host-account-name").unset("mail-host-account-password");
+        assert_found(ACTIVEMQ, bridge, "no login is configured", "set a user name and a password");
+    }
+}
+
+#[test]
 fn a_wrong_port() {
     let (dead, relay) = (lab::dead_port(), |port| outbound(&unique("q")).set("smtp-port", port));
     let broker = |port: u16| ACTIVEMQ.element().set("url", format!("stomp://127.0.0.1:{port}"));
     let at = |protocol, port| reader(protocol).set("mail-host-port", port);
     assert_found(ACTIVEMQ, at("imap", dead), "Connection refused", "check the host and the port");
-    assert_found(ACTIVEMQ, at("imap", lab::port("pop3")), "not IMAP", "the server's IMAP port");
+    assert_found(ACTIVEMQ, at("imap", lab::port("pop3")), "not IMAP's: +OK", "the server's IMAP port");
     assert_found(ACTIVEMQ, at("imaps", lab::port("imap")), "does not speak TLS", "check the port");
     assert_found(ACTIVEMQ, relay(dead), "Connection refused", "check the host and the port");
     assert_found(ACTIVEMQ, relay(lab::port("imap")), "not SMTP", "check the protocol and the port");

@@ -154,3 +154,25 @@ fn on_artemis_the_oldest_message_held_of_the_ledger_is_an_empty_page() {
         assert!(is_empty.len() > 1 && is_empty[0] && !is_empty[1..].contains(&true), "{is_empty:?}");
     }
 }
+
+#[test]
+fn a_bridge_that_fails_after_reading_its_ledger_does_not_fill_it() {
+    for server in ["RabbitMQ/3.13.0", "ActiveMQ-Artemis/2.40.0"] {
+        let scenario = Scenario::imap(&[]).set("ledger-queue", "/queue/ledger").set("retrieveinterval", 50);
+        let scenario = scenario.set("transformer-class", "MultipartTransformer").set("multipart-format", "jms-object");
+        scenario.broker.state().server = server;
+        let bridge = scenario.run();
+        scenario.broker.wait_to_hear("^CONNECT", 8);
+        assert_mentions(&bridge.stop(), &["cannot make an ObjectMessage"]);
+        assert!(scenario.bodies("ledger").len() <= 4, "{server}: {:?}", scenario.bodies("ledger"));
+    }
+}
+
+#[test]
+fn a_link_that_dies_amid_a_message_is_not_blamed_on_the_message() {
+    let mut scenario = Scenario::smtp(&[]);
+    scenario.broker_element = scenario.broker_element.set("heart-beat", 500);
+    scenario.broker.state().heart_beat = "500,0";
+    scenario.broker.state().put("mail", &[("content-length", "1000")], "the start");
+    assert_mentions(&scenario.run().wait_for_log("ERROR"), &["no heart-beat"]);
+}

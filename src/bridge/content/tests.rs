@@ -136,15 +136,17 @@ fn a_refusal_names_the_transformer_that_could() {
 
 #[test]
 fn a_blank_plain_alternative_hides_no_text() {
-    let mail = |html| {
-        format!("Content-Type: multipart/alternative; boundary=b\n\n--b\n\n \n--b\nContent-Type: text/html\n\n{html}")
+    let mail = |kind, other| {
+        format!(
+            "Content-Type: multipart/alternative; boundary=b\n\n--b\n\n \n--b\nContent-Type: text/{kind}\n\n{other}"
+        )
     };
-    assert_eq!(sort("", "", &mail("<p>news")).unwrap_err().scope, Scope::Message);
-    assert_eq!(
-        deliver("transformer-class='GenericTextMessageTransformer'", "", &mail("<p>news")).body,
-        text("<p>news")
-    );
-    assert_eq!(deliver("", "", &mail("<style>p {}</style><BODY><p>&nbsp;</p>")).body, text(" "));
+    for (kind, other) in [("html", "<p>news"), ("html", "<IMG src='data:image/png;base64,AA'>"), ("xml", "<order/>")] {
+        assert_eq!(sort("", "", &mail(kind, other)).unwrap_err().scope, Scope::Message);
+        let generic = "transformer-class='GenericTextMessageTransformer'";
+        assert_eq!(deliver(generic, "", &mail(kind, other)).body, text(other));
+    }
+    assert_eq!(deliver("", "", &mail("html", "<style>p {}</style><BODY><p>&nbsp;</p>")).body, text(" "));
 }
 
 #[test]

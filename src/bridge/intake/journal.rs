@@ -73,12 +73,8 @@ impl Journal {
             }
         }
         // Reading on past a page that we cannot use keeps our markers from piling up behind it.
-        let pages: Result<Vec<Page>> = pages.into_iter().collect();
-        let mut pages = pages.inspect_err(|_| journal.release(connection, 0))?;
-        if connection.dialect().strands_oldest {
-            // The marker stays unacknowledged, ahead of every page that we write, so only it can be stranded.
-            journal.held.pop();
-        }
+        journal.release_markers(connection);
+        let mut pages = pages.into_iter().collect::<Result<Vec<Page>>>()?;
         pages.sort_by_key(|page| page.number);
         // Numbers follow the clock, so that a page which a broker gives back late still sorts before its successors.
         journal.last_received = journal.last_received.max(u64::try_from(id::now_millis()).unwrap_or(0) << 10);
@@ -128,6 +124,18 @@ impl Journal {
 
     pub fn pages(&self) -> usize {
         self.held.len()
+    }
+
+    /// Where the oldest message in hand can be stranded, a marker stays ahead of the pages that count: our own for
+    /// good, and the last holder's until we have written them again.
+    fn release_markers(&mut self, connection: &mut Connection) {
+        let mut oldest = None;
+        if connection.dialect().strands_oldest {
+            self.held.pop();
+            oldest = (!self.held.is_empty()).then(|| self.held.remove(0));
+        }
+        self.release(connection, 0);
+        self.held.extend(oldest);
     }
 
     /// Acknowledges the pages up to this number. Oldest first, so that a crash leaves a tail, which reads the same.

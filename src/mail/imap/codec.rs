@@ -25,7 +25,7 @@ struct Literal {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Response {
-    Continue,
+    Continue(String),
     /// The end of the command that we tagged `A` and this number.
     Done(u32, Outcome),
     Untagged(Outcome),
@@ -127,7 +127,6 @@ impl Outcome {
 impl fmt::Display for Response {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Continue => write!(out, "+"),
             Self::Done(tag, outcome) => write!(out, "A{tag} {}", outcome.words),
             Self::Untagged(outcome) => write!(out, "* {}", outcome.words),
             Self::Capability(words) => write!(out, "* CAPABILITY {words}"),
@@ -137,7 +136,7 @@ impl fmt::Display for Response {
             Self::Fetch(Fetch { uid, body, .. }) => {
                 write!(out, "* FETCH (UID {}, {} bytes)", uid.unwrap_or(0), body.as_ref().map_or(0, Vec::len))
             }
-            Self::Other(line) => out.write_str(line),
+            Self::Continue(line) | Self::Other(line) => out.write_str(line),
         }
     }
 }
@@ -149,7 +148,7 @@ fn parse(line: &[u8], body: Option<Vec<u8>>) -> Option<Response> {
     let (second, after_second) = split_word(after_first);
     let outcome = status(first).map(|status| Outcome { status, words: text(rest) });
     Some(match (tag, outcome) {
-        ([b'+', ..], _) => Response::Continue,
+        ([b'+', ..], _) => Response::Continue(text(line)),
         ([b'A', tag @ ..], Some(outcome)) => Response::Done(number(tag)?, outcome),
         (b"*", Some(outcome)) => Response::Untagged(outcome),
         (b"*", _) if second.eq_ignore_ascii_case(b"FETCH") => Response::Fetch(fetch(after_second, body)?),

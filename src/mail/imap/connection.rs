@@ -41,7 +41,9 @@ impl Connection {
         let outcome = this.run(format_args!("{verb} {}", syntax::folder(&options.folder)))?;
         if outcome.status != Status::Ok {
             let failure = this.wire.failure(outcome.words);
-            let remedy = "check the folder's name, and that this user may read it";
+            let has_login = options.account.login.is_some() || this.is_preauthenticated;
+            let remedy =
+                if has_login { "check the folder's name, and that this user may read it" } else { sasl::NO_LOGIN };
             return Err(if failure.wait.is_some() { failure } else { failure.remedy(remedy) });
         }
         this.is_read_only = outcome.code("READ-ONLY").is_some();
@@ -191,7 +193,7 @@ impl Connection {
     fn continuation(&mut self) -> Result<Option<Outcome>> {
         loop {
             match self.read()? {
-                Response::Continue => return Ok(None),
+                Response::Continue(_) => return Ok(None),
                 Response::Done(_, outcome) => return Ok(Some(outcome)),
                 _ => {}
             }

@@ -51,7 +51,7 @@ impl Connection {
     }
 
     /// The mails by rising number.
-    pub fn list(&mut self) -> Result<Vec<Entry>> {
+    pub fn list(&mut self, has_login: bool) -> Result<Vec<Entry>> {
         self.wire.activity = "listing";
         let is_pipelined = self.capabilities.has("PIPELINING");
         self.wire.command("LIST");
@@ -60,7 +60,8 @@ impl Connection {
         }
         let sizes = self.read(Expect::Listing)?;
         if sizes.status != Status::Ok {
-            return Err(self.wire.failure(sizes));
+            let failure = self.wire.failure(sizes);
+            return Err(if has_login { failure } else { failure.remedy(sasl::NO_LOGIN) });
         }
         let names = if is_pipelined { self.read(Expect::Listing)? } else { self.run("UIDL", Expect::Listing)? };
         if names.status != Status::Ok {

@@ -50,7 +50,7 @@ impl Session {
         let mut connection = Connection::open(options, stop)?;
         let is_pipelined = connection.capabilities.has("PIPELINING");
         Ok(Self {
-            entries: connection.list()?,
+            entries: connection.list(options.account.login.is_some())?,
             connection,
             window: if is_pipelined { limits::PIPELINE_BYTES / COMMAND_BYTES } else { 1 },
             peeks: false,
