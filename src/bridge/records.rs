@@ -16,6 +16,9 @@ const ERROR_FORMAT: &str = "errorFormat";
 const RECIPIENTS: &str = "errorRecipients";
 /// `1 ID SINCE COPIED DUE`
 const RETRY: &str = "mailbridgeRetry";
+/// What the broker gave the original, and gives its copy anew.
+const FIRST_ID: &str = "mailbridgeFirstId";
+const FIRST_TIMESTAMP: &str = "mailbridgeFirstTimestamp";
 
 /// What a message on the retry queue remembers. Times are milliseconds since 1970.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,13 +90,19 @@ impl Retry {
             _ => None,
         };
         let retry = parse().ok_or("its retry record needs a newer mailbridge")?;
-        message.remove_property(RETRY);
+        message.id = message.property(FIRST_ID).map(str::to_owned).or(message.id.take());
+        message.timestamp = message.property(FIRST_TIMESTAMP).and_then(|time| time.parse().ok()).or(message.timestamp);
+        [RETRY, FIRST_ID, FIRST_TIMESTAMP].into_iter().for_each(|name| message.remove_property(name));
         Ok(Some(retry))
     }
 
     /// The message as an entry of the retry queue.
     pub fn attach(&self, mut message: Message) -> Message {
         message.set_property(RETRY, format!("1 {} {} {} {}", self.id, self.since, now_millis(), self.due));
+        let first = [(FIRST_ID, message.id.clone()), (FIRST_TIMESTAMP, message.timestamp.map(|time| time.to_string()))];
+        for (name, value) in first {
+            value.into_iter().for_each(|value| message.set_property(name, value));
+        }
         Message { persistent: true, ..message }
     }
 
@@ -115,12 +124,18 @@ mod tests {
 
     #[test]
     fn a_stored_retry_entry_of_version_1_opens() {
-        let mut message = stored(&[("mailbridgeRetry", "1 0af3 1000 2000 3000"), ("errorRecipients", "a@x,\"b,c\"@y")]);
+        let mut message = stored(&[
+            ("mailbridgeRetry", "1 0af3 1000 2000 3000"),
+            ("errorRecipients", "a@x,\"b,c\"@y"),
+            ("mailbridgeFirstId", "ID:host-1:1"),
+            ("mailbridgeFirstTimestamp", "900"),
+        ]);
         assert_eq!(
             Retry::take(&mut message),
             Ok(Some(Retry { id: "0af3".into(), since: 1000, copied: 2000, due: 3000 }))
         );
         assert_eq!(owed_recipients(&message), Some(vec!["a@x", "\"b,c\"@y"]));
+        assert_eq!((message.id.as_deref(), message.timestamp), (Some("ID:host-1:1"), Some(900)));
         assert!(Retry::take(&mut stored(&[("mailbridgeRetry", "2 0af3")])).is_err());
     }
 

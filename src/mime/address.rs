@@ -58,6 +58,10 @@ impl Address {
         if list.last().is_some_and(|last| last.address == TOO_MANY) {
             return Err(Failure::new(Scope::Protected, format!("reading the addresses for {header}"), TOO_MANY));
         }
+        let names_recipients = ["to", "cc", "bcc"].iter().any(|name| name.eq_ignore_ascii_case(header));
+        if names_recipients && text.matches('@').count() > list.len() && hides_an_address(text) {
+            return fail(text);
+        }
         match list.iter().find(|entry| !entry.is_valid()) {
             Some(entry) => fail(&entry.address),
             None => Ok(list),
@@ -145,6 +149,18 @@ impl Entry {
             list.push(Address { name: name(&self.comment), address: written.to_owned() });
         }
     }
+}
+
+/// Whether a missing comma or quote has made an address part of somebody else's name.
+fn hides_an_address(text: &str) -> bool {
+    let mut hides = false;
+    for_each_entry(text, |Entry { written, phrase, has_at_sign, bracketed, .. }| {
+        let Some(address) = bracketed else { return };
+        let lacks_a_quote = written.replace("\\\\", "").replace("\\\"", "").matches('"').count() % 2 == 1;
+        hides |= (has_at_sign || (lacks_a_quote && phrase.contains('@')))
+            && !phrase.trim_matches([' ', '\'']).eq_ignore_ascii_case(&address);
+    });
+    hides
 }
 
 fn for_each_entry(mut rest: &str, mut take: impl FnMut(Entry)) {

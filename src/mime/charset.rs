@@ -13,6 +13,8 @@ pub fn decode<'a>(bytes: &'a [u8], label: &str) -> Cow<'a, str> {
     let is = |name: &str| label.trim_matches('\'').eq_ignore_ascii_case(name);
     match find(label) {
         Some(encoding) if encoding == ISO_2022_JP => from_iso_2022_jp(bytes).into(),
+        // Scripts say UTF-8 whatever they send, and each of their letters would become U+FFFD.
+        Some(encoding) if encoding == UTF_8 && !bytes.is_ascii() && !has_utf8(bytes) => guess(bytes, || None),
         Some(encoding) => encoding.decode(bytes).0,
         None if is("utf-7") || is("unicode-1-1-utf-7") => from_utf7(bytes).into(),
         None if is("iso-2022-kr") => EUC_KR.decode(&iso_2022_kr_to_euc(bytes)).0.into_owned().into(),
@@ -63,6 +65,10 @@ pub fn undo<'a>(text: &'a str, label: &str) -> Cow<'a, [u8]> {
         (Some(known), _) => known.encode(text).0,
         (None, _) => text.as_bytes().into(),
     }
+}
+
+fn has_utf8(bytes: &[u8]) -> bool {
+    bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii())
 }
 
 /// What a `<meta>` near the start says.

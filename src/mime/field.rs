@@ -15,6 +15,7 @@ const FOLD_AT: usize = 76;
 pub fn rewrite(raw: &[u8], fields: &[(String, String)]) -> Result<Vec<u8>> {
     let headers = Headers::parse(raw);
     mail::check_header_size(&headers)?;
+    refuse_stray_bcc(raw, headers.length)?;
     let mut out = Vec::with_capacity(raw.len() + raw.len() / 32 + 512);
     for field in &headers.fields {
         if !is_blind(field.name) && !fields.iter().any(|(name, _)| name.eq_ignore_ascii_case(field.name)) {
@@ -94,6 +95,17 @@ fn encode(text: &str) -> Cow<'_, str> {
         return encode(text.replace("\r\n", " ").replace(words::is_control, " ").trim()).into_owned().into();
     }
     if words::needs_encoding(text) { words::encode(text).into() } else { text.into() }
+}
+
+/// A line that is no field ends the header early, and would put a Bcc behind it into the text for all to read.
+fn refuse_stray_bcc(raw: &[u8], header_length: usize) -> Result<()> {
+    let meant: usize =
+        super::lines(raw).take_while(|line| !super::without_line_end(line).is_empty()).map(<[u8]>::len).sum();
+    let mut stray = super::lines(raw.get(header_length..meant).unwrap_or_default());
+    if stray.any(|line| line.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"bcc:"))) {
+        return Err(Failure::message("composing the mail", "a line before its Bcc is no header field"));
+    }
+    Ok(())
 }
 
 fn is_blind(name: &str) -> bool {

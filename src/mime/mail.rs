@@ -83,7 +83,8 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
             part.role = Role::Attachment;
         }
         let is_file = || part.filename.is_some() || headers.parameterized("content-disposition").value == "attachment";
-        if parent == "multipart/related" && is_picture(&part) && !is_file() {
+        // HTML refers to a picture by this, or by the content id that `find_inline_pictures` looks for.
+        if parent == "multipart/related" && is_picture(&part) && headers.contains("content-location") && !is_file() {
             part.role = Role::Inline;
         }
         parts.push(part);
@@ -104,7 +105,8 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
         collect(&own, child, &content_type.value, depth + 1, parts)?;
         // Outside an alternative, text in another format is further content. Taken for an alternative, it would be lost.
         let added = &mut parts[start..];
-        if let Some(format) = added.iter().map(|part| part.role).min().filter(|role| role.is_body())
+        if let Some(format) =
+            added.iter().filter(|part| !part.is_blank()).map(|part| part.role).min().filter(|role| role.is_body())
             && *body_format.get_or_insert(format) != format
             && content_type.value != "multipart/alternative"
         {

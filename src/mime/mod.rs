@@ -14,6 +14,7 @@ mod transfer;
 mod words;
 
 pub use address::Address;
+pub use charset::find as find_charset;
 pub use draft::{Content, Draft, DraftPart};
 pub use field::{format_date, rewrite};
 pub use headers::Headers;

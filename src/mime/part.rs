@@ -116,6 +116,11 @@ impl<'a> Part<'a> {
         text
     }
 
+    /// Whether it is a plain form that its sender has left blank.
+    pub(super) fn is_blank(&self) -> bool {
+        self.role == Role::Plain && self.encoded.len() < 256 && self.text().trim().is_empty()
+    }
+
     /// Appends the base64 of `bytes`, on one line. What is sound base64 already is only copied.
     pub fn write_base64(&self, out: &mut String) {
         if !(self.transfer_encoding == "base64" && transfer::copy_base64(self.encoded, out)) {

@@ -77,6 +77,9 @@ fn damaged_encodings_are_read() {
         ("base64", b"aGVs\r\n\r\nbG8h\r\n\r\nsent by a list\r\n", "hello!\nsent by a list\n"),
         ("base64", b"aGVsbG8h\r\n-- \r\nlist", "hello!\n-- \nlist"),
         ("base64", b"aGVsbG8h\r\nScanned for viruses.", "hello!\nScanned for viruses."),
+        ("base64", b"aGVsbG8h\r\n\r\nDISCLAIMER:", "hello!\nDISCLAIMER:"),
+        ("base64", b"aGVsbG8h\r\n\r\nhttps://x.org/u", "hello!\nhttps://x.org/u"),
+        ("base64", "aGVsbG8=\r\n保密信息".as_bytes(), "hello\n保密信息"),
         ("base64", b"Hello, world\r\nBye", "Hello, world\nBye"),
         ("(comment) \"base64\"", b"aGVsbG8=", "hello"),
         ("uuencode", b"begin 1\nM\nM\n", "begin 1\nM\nM\n"),
@@ -122,6 +125,8 @@ fn charsets_and_their_aliases_are_read() {
         ("", &b"caf\xc3\xa9"[..], "café"),
         ("", b"caf\xe9 \x80", "café €"),
         ("charset=us-ascii", b"caf\xc3\xa9", "café"),
+        ("charset=utf-8", b"caf\xe9 \x80", "café €"),
+        ("charset=utf-8", b"caf\xc3\xa9 \xc3", "café \u{fffd}"),
         ("charset=unknown-8bit", b"caf\xe9", "café"),
         ("charset=koi8-r (Russian)", b"\xc4\xc1", "да"),
         ("charset=\"utf-7\"", b"caf+AOk-", "café"),
@@ -199,6 +204,16 @@ fn one_odd_address_spoils_no_other() {
 }
 
 #[test]
+fn no_recipient_vanishes_into_a_name() {
+    for value in ["A <a@x.org> b@x.org", "b@x.org A <a@x.org>", "\"B <b@x.org>, \"A\" <a@x.org>"] {
+        assert_eq!(Address::parse_valid("Bcc", value).unwrap_err().scope, Scope::Message, "{value}");
+    }
+    for value in ["a@x.org <a@x.org>", "'A@x.org' <a@x.org>", "\"b@x.org \\\"\" <a@x.org>", "A (b@x.org) <a@x.org>"] {
+        assert_eq!(Address::parse_valid("To", value).unwrap()[0].address, "a@x.org");
+    }
+}
+
+#[test]
 fn an_endless_list_of_addresses_is_cut_and_cannot_be_sent() {
     for entry in ["a,", "a@example.com ", "<a@example.com>"] {
         let text = entry.repeat(50_000);
@@ -254,6 +269,11 @@ fn the_body_is_told_from_the_attachments() {
     assert_eq!(roles(&multipart("related", &[PLAIN, LOGO])), [Plain, Attachment]);
     assert_eq!(roles(&multipart("mixed", &[PLAIN, PHOTO, PLAIN])), [Plain, Plain, Attachment]);
     assert_eq!(roles(&multipart("mixed", &[HTML, PLAIN])), [Html, Attachment]);
+    let with_blank_form = multipart("alternative", &["\r\n", HTML]);
+    assert_eq!(roles(&multipart("mixed", &[&with_blank_form, PLAIN])), [Plain, Html, Attachment]);
+    let (unshown, located) =
+        ("Content-Type: image/png\r\n\r\n", "Content-Type: image/png\r\nContent-Location: a\r\n\r\n");
+    assert_eq!(roles(&multipart("related", &[HTML, located, unshown])), [Html, Inline, Attachment]);
     let invitation = "Content-Type: text/calendar; method=REQUEST\r\n\r\nBEGIN";
     assert_eq!(roles(&multipart("alternative", &[PLAIN, HTML, invitation])), [Plain, Html, Attachment]);
     assert_eq!(roles(&multipart("alternative", &[invitation, PLAIN])), [Plain, Attachment]);
@@ -359,6 +379,8 @@ fn rewriting_replaces_fields_and_drops_bcc() {
     let raw = b"From x\nSubject: old\nBCC: a@x,\n b@x\nX-A: 1\rBcc: c@x\n 2\n\nline\n.\rlast";
     let rewritten = rewrite(raw, &[("subject".into(), "new".into())]).unwrap();
     assert_eq!(str::from_utf8(&rewritten), Ok("X-A: 1 Bcc: c@x\r\n 2\r\nsubject: new\r\n\r\nline\r\n.\r\nlast\r\n"));
+    assert!(rewrite(b"Subject: one\ntwo\nBcc: a@x\n\ntext", &[]).is_err());
+    assert!(rewrite(b"Subject: one\n\nBcc: a@x", &[]).is_ok());
 }
 
 /// A seeded source of awkward input.

@@ -28,8 +28,10 @@ pub fn decode_base64(encoded: &[u8]) -> (Vec<u8>, &[u8]) {
         let line = whole_line.trim_ascii();
         let is_sound = line.len().is_multiple_of(4) && are_digits(line);
         let is_rule = line.starts_with(b"--") || line.starts_with(b"__");
-        let is_prose =
-            || line.contains(&b' ') && (padded || after_blank || line.iter().any(|byte| b".,:".contains(byte)));
+        let is_prose = || {
+            let (has_space, has_stop) = (line.contains(&b' '), line.iter().any(|byte| b".,:".contains(byte)));
+            if padded || after_blank { has_space || has_stop || !line.is_ascii() } else { has_space && has_stop }
+        };
         let is_extra = padded && !line.ends_with(b"=") && !line.len().is_multiple_of(4);
         if !is_sound && (is_rule || is_extra || is_prose()) {
             break;

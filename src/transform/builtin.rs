@@ -42,13 +42,15 @@ impl InboundTransformer for MailToText {
         let mut text = text_of(body);
         let lacks_plain_text = text.trim().is_empty() || body.is_some_and(|part| part.role == Role::Html);
         // Some senders leave the plain alternative blank.
+        // In the plain form, a picture leaves a note in square brackets.
+        let lacks_words = lacks_plain_text || !has_words_outside(&text, '[', ']');
         let holds = |role: Role, test: fn(&str) -> bool| {
-            (lacks_plain_text && mail.body(role).is_some_and(|text| test(&text))).then_some(role)
+            (lacks_words && mail.body(role).is_some_and(|text| test(&text))).then_some(role)
         };
         let with_words =
             holds(Role::Html, shows_text).or_else(|| holds(Role::OtherText, |text| !text.trim().is_empty()));
         // Where there are no words, a picture in the HTML is all that the mail has to say.
-        let least_lost = if lacks_plain_text && with_words.is_none() { Role::Inline } else { Role::Attachment };
+        let least_lost = if lacks_words && with_words.is_none() { Role::Inline } else { Role::Attachment };
         if let Some(part) = mail.parts().iter().find(|part| part.role >= least_lost) {
             let cause =
                 format!("it has an attachment of type {}, which a text message cannot carry", part.content_type);
@@ -59,8 +61,8 @@ impl InboundTransformer for MailToText {
             };
             return Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)));
         }
-        if let Some(role) = with_words.or_else(|| holds(Role::Html, |html| html.to_ascii_lowercase().contains("<img")))
-        {
+        let with_picture = || holds(Role::Html, |html| html.to_ascii_lowercase().contains("<img"));
+        if let Some(role) = with_words.or_else(with_picture).filter(|_| lacks_plain_text) {
             body = mail.parts().iter().find(|part| part.role == role);
             text = text_of(body);
         }
@@ -158,8 +160,13 @@ fn require_plain(first: Option<&Part>, any_text: bool, able: &str) -> Result<()>
 /// False for the empty page that a mail program writes when its user has typed nothing.
 fn shows_text(html: &str) -> bool {
     let html = html.to_ascii_lowercase().replace("&nbsp;", " ");
-    let page = &html[html.find("<body").unwrap_or(0)..];
-    page.split('<').any(|piece| !piece.split_once('>').map_or(piece, |(_tag, text)| text).trim().is_empty())
+    has_words_outside(&html[html.find("<body").unwrap_or(0)..], '<', '>')
+}
+
+fn has_words_outside(text: &str, open: char, close: char) -> bool {
+    const OBJECT_REPLACEMENT: char = '\u{fffc}';
+    let mut outside = text.split(open).map(|piece| piece.split_once(close).map_or(piece, |(_inside, after)| after));
+    outside.any(|piece| piece.contains(|letter: char| !letter.is_whitespace() && letter != OBJECT_REPLACEMENT))
 }
 
 fn refuse_java_body(message: &Message) -> Result<()> {

@@ -6,7 +6,7 @@ use encoding_rs::{Encoding, UTF_8};
 
 use crate::broker::{Body, Message};
 use crate::config;
-use crate::mime::{Content, DraftPart, Parameterized};
+use crate::mime::{Content, DraftPart, Parameterized, find_charset};
 
 /// The settings `inbound-content-type` and `inbound-encoding`.
 #[derive(Clone, Debug, Default)]
@@ -52,8 +52,7 @@ impl Decoding {
             Body::Text(text) | Body::Object(text) | Body::Map(text) => return Some(text.into()),
             Body::Bytes(bytes) => bytes,
         };
-        let labelled =
-            || Encoding::for_label(Parameterized::parse(self.content_type(message)?).get("charset")?.as_bytes());
+        let labelled = || find_charset(Parameterized::parse(self.content_type(message)?).get("charset")?);
         let (text, _, is_malformed) = self.encoding.or_else(labelled).unwrap_or(UTF_8).decode(bytes);
         (!is_malformed && !text.contains('\0')).then_some(text)
     }

@@ -246,3 +246,14 @@ fn a_rejection_notice_cannot_start_a_loop() {
     assert_eq!((notice.sender.as_str(), &notice.recipients[..]), ("", &["ann@lab.test".to_owned()][..]));
     assert_mentions(&notice.raw, &["Auto-Submitted: auto-replied", "not wanted"]);
 }
+
+#[test]
+fn a_reply_after_a_retry_names_the_message_that_was_sent() {
+    let scenario = Scenario::smtp(&[]).set("retryinterval", 50);
+    scenario.broker.state().put("mail", &[("to", "ann@example.test"), ("reply-to", "/queue/replies")], "text");
+    scenario.server.once("^RCPT", reply("450 4.2.0 greylisted"));
+    let _bridge = scenario.run();
+    wait_until("the reply has come", || !scenario.messages("replies").is_empty());
+    assert_eq!(scenario.server.heard("^RCPT").len(), 2);
+    assert_eq!(scenario.messages("replies")[0].header("correlation-id"), Some("message-1"));
+}

@@ -159,9 +159,18 @@ fn a_picture_without_words_is_not_dropped() {
         )
     };
     for class in ["transformer-class='TextMessageTransformer'", "transformer-class='GenericTextMessageTransformer'"] {
-        assert!(sort(class, "", &mail("")).unwrap_err().remedy.unwrap().contains("MultipartTransformer"));
+        for plain in ["", "[image: scan.png]", "[cid:scan]", "\u{fffc}"] {
+            assert!(sort(class, "", &mail(plain)).unwrap_err().remedy.unwrap().contains("MultipartTransformer"));
+        }
         assert_eq!(deliver(class, "", &mail("words")).body, text("words"));
     }
+}
+
+#[test]
+fn utf_8_that_is_labelled_ascii_is_mailed_as_it_was_meant() {
+    let labelled = message(Body::Bytes("Grüße".into()), &[("MM_MESSAGE_CONTENT_TYPE", "text/plain;charset=us-ascii")]);
+    let letter = composer("", &addressed()).compose(&labelled, "1").unwrap();
+    assert_eq!(Mail::parse(&letter.submission.data).unwrap().parts()[0].text(), "Grüße");
 }
 
 #[test]
