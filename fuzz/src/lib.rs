@@ -30,7 +30,7 @@ pub fn gateway_payload(format: &dyn Format, payload: &[u8]) {
     MessageId::find(&String::from_utf8_lossy(payload)).map(|id| id.expiry());
     for call in format.decode(payload).unwrap_or_default() {
         let unit = call.unit();
-        let _ = (call.exception(), qos::connect(unit), qos::subscribe(unit), qos::to_message(unit, 0));
+        let _ = (call.exception(), qos::connect(unit), qos::subscribe(unit), qos::to_publish(unit, 0));
         Xbf.decode(&Xbf.encode(&call, &Style::default())).unwrap();
     }
 }

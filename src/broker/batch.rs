@@ -117,7 +117,7 @@ impl Batch {
             second.ask_receipt().end();
         }
         second.after_receipts = true;
-        let mut last = Ack::step("ACK", &acks, true);
+        let mut last = Ack::step(&acks, true);
         last.after_receipts = !sends.wire.is_empty() || !second.wire.is_empty();
         [sends, second, last].into_iter().filter(|step| !step.wire.is_empty())
     }
@@ -125,10 +125,10 @@ impl Batch {
 
 impl Ack {
     /// Brokers handle frames in order, so the last one's receipt confirms them all.
-    pub(super) fn step(command: &str, acks: &[Self], with_receipt: bool) -> Step {
+    pub(super) fn step(acks: &[Self], with_receipt: bool) -> Step {
         let mut step = Step::default();
         for (index, Self(headers)) in acks.iter().enumerate() {
-            step.wire.start(command);
+            step.wire.start("ACK");
             for (name, value) in headers {
                 step.wire.header(name, value);
             }

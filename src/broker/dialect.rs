@@ -38,8 +38,8 @@ pub struct Dialect {
     pub(super) durable: (&'static str, &'static [(&'static str, &'static str)]),
     /// Whether a durable subscription must be left before it can be removed.
     pub(super) leaves_first: bool,
-    /// Whether what a subscription has not acknowledged stays ours after its end, until a NACK requeues it.
-    pub(super) needs_nack: bool,
+    /// Whether what a subscription has not acknowledged stays ours after its end, until we disconnect.
+    pub(super) keeps_strays: bool,
 }
 
 /// How a name is kept to one holder.
@@ -121,7 +121,7 @@ const ARTEMIS: Dialect = Dialect {
     window: Window::Bytes("consumer-window-size"),
     durable: ("durable-subscription-name", &[]),
     leaves_first: false,
-    needs_nack: false,
+    keeps_strays: false,
 };
 
 const ACTIVEMQ: Dialect = Dialect {
@@ -146,7 +146,7 @@ const ACTIVEMQ: Dialect = Dialect {
     window: Window::Count("activemq.prefetchSize"),
     durable: ("activemq.subscriptionName", &[]),
     leaves_first: true,
-    needs_nack: false,
+    keeps_strays: false,
 };
 
 /// Before 5.14, a SEND without a receipt could fail and leave its transaction to commit.
@@ -174,7 +174,7 @@ const RABBITMQ: Dialect = Dialect {
     window: Window::Count("prefetch-count"),
     durable: ("x-queue-name", &[("durable", "true"), ("auto-delete", "false")]),
     leaves_first: false,
-    needs_nack: true,
+    keeps_strays: true,
 };
 
 /// Relies on nothing beyond the STOMP specification.
@@ -200,7 +200,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     window: Window::Count("prefetch-count"),
     durable: ("durable-subscription-name", &[("durable", "true")]),
     leaves_first: false,
-    needs_nack: false,
+    keeps_strays: false,
 };
 
 impl Dialect {

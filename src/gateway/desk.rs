@@ -38,6 +38,8 @@ pub struct Desk<'a> {
     /// The windows that had to be widened for them.
     windows: HashMap<u128, usize>,
     next_tick: Instant,
+    /// The connection is about to be replaced on purpose, with every publish stored.
+    is_renewing: bool,
 }
 
 /// How each of our lines in the journal begins. Base64 follows.
@@ -68,6 +70,7 @@ impl<'a> Desk<'a> {
             unreadable: HashMap::new(),
             windows: HashMap::new(),
             next_tick: Instant::now(),
+            is_renewing: false,
         }
     }
 
@@ -163,6 +166,7 @@ impl<'a> Desk<'a> {
             self.windows.remove(&feed);
             self.engine.feed_removed(feed);
         }
+        self.is_renewing = link.connection.holds_strays();
         self.commit(link, Vec::new())
     }
 
@@ -226,7 +230,7 @@ impl Handler for Desk<'_> {
         self.attached.clear();
         self.unreadable.clear();
         self.next_tick = Instant::now();
-        self.engine.reset();
+        self.engine.reset(std::mem::take(&mut self.is_renewing));
         for line in lines {
             let records = line.strip_prefix(RECORD).and_then(|text| BASE64_STANDARD.decode(text).ok());
             if !records.is_some_and(|records| self.engine.restore(&records)) {
@@ -238,6 +242,7 @@ impl Handler for Desk<'_> {
     }
 
     fn handle(&mut self, link: &mut Link, raw: &[u8], _mail_id: &str) -> Result<Handled> {
+        self.is_renewing = false;
         let mail = policy::catch_panic(Scope::Protected, "reading the mail as a request", || Received::read(raw))?;
         let rejection = self.engine.serve(&mail, now_millis())?;
         // The broker must have a subscription before its answer goes out. It is noted as retired first, so that it is

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::report::{Outcome, judge};
 use crate::support::*;
-use crate::trial::{Case, Mode, Trial};
+use crate::trial::{Case, Mode, Route, Trial};
 use crate::{alone, in_parallel, sized};
 
 #[test]
@@ -40,9 +40,24 @@ fn a_standby_takes_over_from_a_killed_bridge() {
 fn without_the_ledger_kills_repeat_mail() {
     let _lab = alone();
     let cases = Case::inbound(Mode::NoLedger);
-    let mut outcomes = in_parallel(6, cases, |case, random| kill_repeatedly(case, sized(12, 30), random));
+    judge(&mut in_parallel(6, cases, |case, random| kill_repeatedly(case, sized(4, 30), random)));
+
+    // Few random kills fall between a commit and its deletions, so these are aimed there.
+    let cases = [Mode::NoLedger, Mode::Default].into_iter().flat_map(Case::inbound).collect();
+    let mut outcomes = in_parallel(12, cases, |case, _| {
+        let mut trial = Trial::new(case);
+        let step = if case.route == Route::Imap { "UID STORE" } else { "DELE" };
+        trial.mail_link.arm(Fault { step: step.into(), skip: 0, in_reply: false, harm: Harm::ClientUnaware });
+        trial.feed(20);
+        let killed = trial.start();
+        wait_until("a deletion is on its way", || trial.mail_link.steps().contains_key(step));
+        drop(killed);
+        let bridge = trial.start();
+        bridge.wait_for_log("started");
+        trial.finish(bridge, "SIGKILL before deletion", 1)
+    });
     judge(&mut outcomes);
-    assert!(outcomes.iter().any(|outcome| outcome.case.broker == Broker::ActiveMq && outcome.repeated > 0));
+    assert!(outcomes.iter().all(|outcome| outcome.repeated > 0 || outcome.case.mode == Mode::Default));
 }
 
 fn kill_repeatedly(case: Case, kills: usize, random: &mut Random) -> Outcome {

@@ -368,6 +368,27 @@ fn send_and_receive_go_through_a_gateway() {
 }
 
 #[test]
+fn leaving_a_queue_gives_back_every_message_and_keeps_the_topics() {
+    for broker in Broker::ALL {
+        let (office, queue) = (Office::new(broker).on_imap(), unique("jobs"));
+        let gateway = office.open();
+        let mut producer = broker.connect();
+        (0..110).for_each(|n| producer.send(&queue, &[], &n.to_string()));
+        let subject = office.log_in("");
+        let subscribe = format!("<subscribe><qos><destination>{queue}</destination></qos></subscribe>");
+        office.write(&subject, &(office.publish("last") + &subscribe));
+        wait_until("the session is full", || office.ann.count() >= 100);
+        office.write(&subject, "<disconnect/>");
+        office.read("<disconnect");
+        assert_eq!(BTreeSet::from_iter(broker.take(&queue, 110).iter().map(Frame::text)).len(), 110);
+        office.write("", &format!("{}<get>{}</get>", connect(PASSWORD, ""), office.key()));
+        office.read("<get").holds(&["last"]);
+        let log = gateway.stop();
+        assert!(!log.contains("ERROR"), "{log}");
+    }
+}
+
+#[test]
 fn kills_lose_no_request_and_no_update() {
     const COUNT: usize = 600;
     // After a kill, Artemis can strand an update until its restart: see docs/delivery.md.

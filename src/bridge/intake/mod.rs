@@ -119,6 +119,10 @@ impl Intake<'_> {
                 break;
             }
             self.rest(&mut link, mailbox.as_mut(), started, waiting)?;
+            if link.connection.holds_strays() {
+                drop(link);
+                link = self.connect(broker)?;
+            }
         }
         mailbox.close();
         Ok(())
@@ -200,7 +204,7 @@ impl Intake<'_> {
             }
             let left = pause.saturating_sub(start.elapsed());
             let forgiven = self.seat.take_second_chance() && self.triage.forget_all();
-            if forgiven || left.is_zero() || self.seat.stop.is_requested() {
+            if forgiven || left.is_zero() || link.connection.holds_strays() || self.seat.stop.is_requested() {
                 return Ok(());
             }
             if mailbox.wait(left.min(next_chore))? && !capped {

@@ -44,6 +44,7 @@ pub struct Connection {
     /// The subscriptions that can be ended without losing what they hold.
     plain: Vec<SubscriptionId>,
     has_shed: bool,
+    holds_strays: bool,
     flow_gauge: Option<Gauge>,
     ended: Option<Failure>,
 }
@@ -90,9 +91,7 @@ impl Connection {
         let ticket = self.hand_over([subscription.removal(self.dialect, id)], purpose);
         self.confirm(ticket)?;
         let unread = self.inboxes.get_mut(id.0).map(std::mem::take).unwrap_or_default();
-        if self.dialect.needs_nack && !unread.is_empty() {
-            self.push(Ack::step("NACK", &unread.into_iter().map(|delivery| delivery.ack).collect::<Vec<_>>(), false));
-        }
+        self.holds_strays |= self.dialect.keeps_strays && subscription.durable_name.is_none() && !unread.is_empty();
         Ok(())
     }
 
@@ -124,7 +123,7 @@ impl Connection {
     /// Acknowledges without a receipt. The next batch that is confirmed confirms these too.
     pub fn acknowledge(&mut self, acks: &[Ack]) {
         if !acks.is_empty() {
-            self.push(Ack::step("ACK", acks, false));
+            self.push(Ack::step(acks, false));
         }
     }
 
@@ -184,6 +183,11 @@ impl Connection {
     /// Whether messages were left with the broker for want of memory. Only a new connection brings them again.
     pub fn has_shed(&self) -> bool {
         self.has_shed
+    }
+
+    /// Whether an ended subscription has left messages with us that nobody else gets until this connection ends.
+    pub fn holds_strays(&self) -> bool {
+        self.holds_strays
     }
 
     pub fn has_ended(&self) -> bool {

@@ -104,6 +104,7 @@ impl Connection {
             inboxes: Vec::new(),
             plain: Vec::new(),
             has_shed: false,
+            holds_strays: false,
             flow_gauge: None,
             ended: None,
         })

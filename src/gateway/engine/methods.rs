@@ -90,7 +90,7 @@ impl Engine<'_> {
     }
 
     fn publish(&mut self, user: &User, session: &str, units: &[Unit], visit: &mut Visit) -> Outcome {
-        let publishes = units.iter().map(|unit| qos::to_message(unit, visit.now)).collect::<Result<Vec<_>, _>>()?;
+        let publishes = units.iter().map(|unit| qos::to_publish(unit, visit.now)).collect::<Result<Vec<_>, _>>()?;
         if publishes.is_empty() {
             return Err(Code::IllegalArgument.because("a publish needs a key"));
         }

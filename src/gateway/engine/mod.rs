@@ -69,10 +69,13 @@ impl<'a> Engine<'a> {
         }
     }
 
-    /// Forgets everything but what the guards have counted.
-    pub fn reset(&mut self) {
-        let Self { failed_logins, free_answers, barred, .. } = std::mem::replace(self, Self::new(self.service));
+    /// Forgets everything but what the guards have counted, and perhaps each topic's last message.
+    pub fn reset(&mut self, keeps_latest: bool) {
+        let Self { failed_logins, free_answers, barred, latest, .. } = std::mem::replace(self, Self::new(self.service));
         (self.failed_logins, self.free_answers, self.barred) = (failed_logins, free_answers, barred);
+        if keeps_latest {
+            self.latest = latest;
+        }
     }
 
     /// Takes in stored records, and tells whether all could be read.

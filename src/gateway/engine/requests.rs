@@ -37,7 +37,7 @@ impl<'a> Engine<'a> {
         }
         let digest = digest(mail);
         let mut visit = Visit { mail, now, secret: None, budget: limits::GATEWAY_WORK_BYTES, call_digest: 0 };
-        let mut is_marked = false;
+        let (mut is_marked, publishes) = (false, calls.iter().any(|call| call.is_publish()));
         for (index, call) in calls.into_iter().enumerate() {
             let earlier_posts = self.effects.posts.len();
             let (user, caller) = match self.authenticate(call, &visit) {
@@ -50,7 +50,7 @@ impl<'a> Engine<'a> {
                 Err(denial) => {
                     self.answer_stranger(call, Err(denial.clone()), &visit);
                     // A sender who is not told cannot publish again.
-                    if !is_marked && call.method.starts_with("publish") && self.effects.posts.len() == earlier_posts {
+                    if !is_marked && publishes && self.effects.posts.len() == earlier_posts {
                         return Err(Failure::new(Scope::Protected, STEP, denial.message));
                     }
                     return Ok(Some(denial.message));

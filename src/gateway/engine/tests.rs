@@ -416,8 +416,8 @@ fn properties_name_no_reply_queue_and_fit_every_broker() {
     let mut rig = Rig::new(&service);
     let secret = rig.connect("ann", "");
     let script = |name: &str, value: &str, count: usize| {
-        let property = format!("<clientProperty name='{name}'>{value}</clientProperty>");
-        format!("<publish><key oid='news'/><qos>{}</qos></publish>", property.repeat(count))
+        let property = |n| format!("<clientProperty name='{name}{}'>{value}</clientProperty>", "2".repeat(n));
+        format!("<publish><key oid='news'/><qos>{}</qos></publish>", String::from_iter((0..count).map(property)))
     };
     assert_eq!(rig.send(&secret, &script("JMSReplyTo", "errors", 1)).publishes[0].1.property("JMSReplyTo"), None);
     assert_eq!(mails(&rig.send(&secret, &script("a", &"x".repeat(1000), 30))), ["maxSizeExceed"]);
@@ -433,4 +433,13 @@ fn a_publish_without_a_session_is_kept_unless_its_sender_is_told() {
         assert_eq!(rig.engine.serve(&mail, rig.now).unwrap_err().scope, crate::failure::Scope::Protected);
     }
     assert_eq!(mails(&rig.send("ended", &publish("news", "x"))), ["accessDenied"]);
+}
+
+#[test]
+fn a_script_whose_login_fails_is_kept_if_it_publishes_and_nobody_is_told() {
+    let service = service();
+    let mut rig = Rig::new(&service);
+    let mail = rig.typed("", &(connect("ann", "").replace("-password", "-old") + &publish("news", "x")));
+    assert!(rig.engine.serve(&mail, rig.now).is_ok());
+    assert!(rig.engine.serve(&Received { from: "device@example.test".into(), ..mail }, rig.now).is_err());
 }

@@ -68,6 +68,10 @@ impl Call {
         Self { kind, request_id, session_id, ..Self::invoke(&self.method, units) }
     }
 
+    pub fn is_publish(&self) -> bool {
+        self.kind == Kind::Invoke && self.method.starts_with("publish")
+    }
+
     /// The first unit, which is all that most methods take.
     pub fn unit(&self) -> &Unit {
         static EMPTY: Unit = Unit { qos: String::new(), key: String::new(), content: Vec::new() };

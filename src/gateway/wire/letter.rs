@@ -62,7 +62,12 @@ impl Received {
         };
         let too_long = || format!("an id is longer than {} bytes", limits::GATEWAY_ID_BYTES);
         let calls = calls.and_then(|calls| if calls.iter().any(is_long) { Err(too_long()) } else { Ok(calls) });
-        let calls = calls.map_err(|cause| Failure::new(Scope::Protected, "reading the mail as a request", cause))?;
+        let refusal = |cause: String| Failure::new(Scope::Protected, "reading the mail as a request", cause);
+        let calls = calls.map_err(refusal)?;
+        if inline && calls.iter().any(Call::is_publish) && mail.parts().iter().any(is_senders_file) {
+            return Err(refusal("its attachment is part of no publish".into())
+                .remedy("send a file as <content encoding='base64'>"));
+        }
         let headers = mail.headers();
         let may_hold_id = |name: &String| name.ends_with(".mid") || !name.contains('.');
         let mut holders = mail.parts().iter().filter(|part| part.filename.as_ref().is_some_and(may_hold_id));
@@ -137,6 +142,12 @@ impl Letter {
         headers.extend(expiry(expires).map(|time| ("Expires", mime::format_date(time))));
         Draft { headers: headers.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(), parts }.compose()
     }
+}
+
+/// Not a messageId, nor what a mail program adds to every mail.
+fn is_senders_file(part: &Part) -> bool {
+    let is_automatic = part.content_type.ends_with("-signature") || part.content_type.ends_with("vcard");
+    part.role == Role::Attachment && !is_automatic && !part.filename.as_ref().is_some_and(|name| name.ends_with(".mid"))
 }
 
 fn expiry(time: Option<i64>) -> Option<Timestamp> {

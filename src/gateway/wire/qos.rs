@@ -1,5 +1,6 @@
 //! What keys and qos mean, and how a unit becomes a broker message and back. Times are in milliseconds.
 
+use std::collections::BTreeMap;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -10,6 +11,7 @@ use super::xml::{self, child, escape};
 use super::{Code, Exception, Unit};
 use crate::broker::{Body, Destination, Message};
 use crate::limits;
+use crate::mime::Parameterized;
 
 type Result<T> = std::result::Result<T, Exception>;
 
@@ -153,13 +155,29 @@ pub fn status(unit: &Unit, element: &str, name: &str) -> Option<String> {
     Some(child(parse(&unit.qos).ok()?.root_element(), element)?.attribute(name)?.to_owned())
 }
 
+/// The message in a publish, which must be fit for any broker.
+pub fn to_publish(unit: &Unit, now: i64) -> Result<Publish> {
+    let publish = to_message(unit, now)?;
+    let Message { properties, content_type, correlation_id, kind, .. } = &publish.message;
+    let (most, each, all) = (limits::GATEWAY_PROPERTIES, limits::PROPERTY_BYTES, limits::ALL_PROPERTIES_BYTES);
+    if properties.len() > most {
+        return Err(Code::TooLarge.because(format_args!("a message may have {most} client properties")));
+    }
+    let fields = [content_type, correlation_id, kind].into_iter().flatten().chain([&publish.oid]).map(String::len);
+    let sizes: Vec<usize> = properties.iter().map(|(name, value)| name.len() + value.len()).chain(fields).collect();
+    if sizes.iter().any(|&size| size > each) || sizes.iter().sum::<usize>() > all {
+        return Err(Code::TooLarge.because(format_args!("a property may have {each} bytes, and all of them {all}")));
+    }
+    Ok(publish)
+}
+
 /// The message in a publish or an update.
 pub fn to_message(unit: &Unit, now: i64) -> Result<Publish> {
     let oid = oid(unit)?;
     let (qos, key) = (parse(&unit.qos)?, parse(&unit.key)?);
     let qos = qos.root_element();
     let content_type = attribute(Some(key.root_element()), "contentMime", "text/plain".to_owned())?;
-    let is_text = content_type.starts_with("text/") || content_type.ends_with("xml") || content_type.ends_with("json");
+    let is_text = Parameterized::parse(&content_type).is_textual();
     let body = match str::from_utf8(&unit.content) {
         Ok(text) if is_text && !text.contains('\0') => Body::Text(text.to_owned()),
         _ => Body::Bytes(unit.content.clone()),
@@ -172,31 +190,24 @@ pub fn to_message(unit: &Unit, now: i64) -> Result<Publish> {
         expires: (life > 0).then(|| now.saturating_add(life)),
         ..Message::default()
     };
-    let mut sizes = vec![content_type.len(), oid.len()];
-    for (count, property) in qos.children().filter(|node| node.has_tag_name("clientProperty")).enumerate() {
+    let mut properties = BTreeMap::new();
+    for property in qos.children().filter(|node| node.has_tag_name("clientProperty")) {
         let name = property.attribute("name").filter(|name| !name.is_empty());
         let name = name.ok_or_else(|| illegal("a clientProperty has no name"))?;
         let charset = property.attribute("charset").filter(|_| property.has_attribute("encoding"));
         let charset = charset.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
         let value =
             charset.unwrap_or(encoding_rs::UTF_8).decode(&xml::bytes(property).map_err(illegal)?).0.into_owned();
-        sizes.push(name.len() + value.len());
-        if count == limits::GATEWAY_PROPERTIES {
-            return Err(Code::TooLarge.because(format_args!("a message may have {count} client properties")));
-        }
         match name {
             "JMSCorrelationID" => message.correlation_id = Some(value),
             "JMSType" => message.kind = Some(value),
             SENDER | STAMP | OID => {}
             // ActiveMQ makes headers of these, and JMSReplyTo would have an answer sent to any queue.
             _ if name.starts_with("JMS") && name != "JMSXGroupID" => {}
-            _ => message.set_property(name, value),
+            _ => drop(properties.insert(name.to_owned(), value)),
         }
     }
-    let (each, all) = (limits::PROPERTY_BYTES, limits::ALL_PROPERTIES_BYTES);
-    if sizes.iter().any(|&size| size > each) || sizes.iter().sum::<usize>() > all {
-        return Err(Code::TooLarge.because(format_args!("a property may have {each} bytes, and all of them {all}")));
-    }
+    message.properties = properties.into_iter().collect();
     message.content_type = Some(content_type);
     let mut destinations: Vec<_> = queues(qos).collect();
     if destinations.is_empty() {

@@ -12,6 +12,8 @@ pub struct XmlScript;
 /// Any other root is somebody's XML document, not a script.
 const ROOTS: &str = "xmlBlaster connect disconnect publish publishArr publishOneway subscribe unSubscribe get erase \
                      ping update updateOneway";
+/// The tags of xmlBlaster's script runner. They are read only to be refused.
+const RUNNER_TAGS: &str = "wait input echo property replaceKeyTokens replaceQosTokens replaceContentTokens";
 
 impl Format for XmlScript {
     fn extension(&self) -> &'static str {
@@ -34,7 +36,7 @@ impl Format for XmlScript {
             let root = document.root_element();
             let commands = match root.tag_name().name() {
                 "xmlBlaster" => root.children().filter(Node::is_element).collect(),
-                name if is_root(name) => vec![root],
+                name if is_root(name) || (is_runner_tag(name) && !calls.is_empty()) => vec![root],
                 _ => return Err("the XML is not an xmlBlaster script".into()),
             };
             for command in commands {
@@ -46,9 +48,9 @@ impl Format for XmlScript {
                 calls.push(call);
             }
             // A signature or quoted text may follow, but a further command must not pass for one.
-            rest = after.trim_start();
-            let name = rest.strip_prefix('<').and_then(|tag| tag.split(|c: char| !c.is_alphabetic()).next());
-            if !name.is_some_and(is_root) {
+            rest = xml::after_comments(after);
+            let name = rest.strip_prefix('<').and_then(|tag| tag.split([' ', '\t', '\r', '\n', '/', '>']).next());
+            if !name.is_some_and(|name| is_root(name) || is_runner_tag(name)) {
                 return if calls.is_empty() { Err("the script is empty".into()) } else { Ok(calls) };
             }
         }
@@ -81,6 +83,24 @@ fn is_root(name: &str) -> bool {
     ROOTS.split(' ').any(|root| root == name)
 }
 
+fn is_runner_tag(name: &str) -> bool {
+    RUNNER_TAGS.split(' ').any(|tag| tag == name)
+}
+
+/// Whatever else a publish holds would be thrown away, and a mistyped `<content>` would publish an empty message.
+fn refuse_extras(holder: Node) -> Result<(), String> {
+    let mut unseen = vec!["qos", "key", "content"];
+    for node in holder.children().filter(|node| !node.has_tag_name("message") || holder.has_tag_name("message")) {
+        let is_known = unseen.extract_if(.., |name| node.has_tag_name(*name)).count() > 0;
+        if !is_known
+            && (node.is_element() || (node.is_text() && node.text().is_some_and(|text| !text.trim().is_empty())))
+        {
+            return Err("a publish may hold only one each of <key>, <qos> and <content>".into());
+        }
+    }
+    Ok(())
+}
+
 fn read_call(element: Node) -> Result<Call, String> {
     let attribute = |name| element.attribute(name).unwrap_or_default().to_owned();
     let method = element.tag_name().name();
@@ -93,6 +113,9 @@ fn read_call(element: Node) -> Result<Call, String> {
         ..Call::invoke(method, Vec::new())
     };
     for holder in [element].into_iter().chain(element.children().filter(|node| node.has_tag_name("message"))) {
+        if call.is_publish() {
+            refuse_extras(holder)?;
+        }
         let [qos, key, content] = ["qos", "key", "content"].map(|name| xml::child(holder, name));
         if holder == element && qos.or(key).or(content).is_none() {
             continue;

@@ -120,6 +120,10 @@ fn typed_scripts_may_have_text_around_them() {
     assert_eq!(methods("\r\n\u{a0}\n<?xml version='1.0'?><ping/>\n-- \nAnn <ann@example.test>"), ["ping"]);
     assert_eq!(methods("<xmlBlaster><!-- > --><get/><wait/></xmlBlaster>\n> <erase/>"), ["get", "wait"]);
     assert_eq!(methods("<ping/>\n<disconnect/>\n<ann@example.test>"), ["ping", "disconnect"]);
+    assert_eq!(methods("<ping/><!-- and -->\n<?xml version='1.0'?><wait/><get/><wait@x.org>"), ["ping", "wait", "get"]);
+    for inside in ["<contents>a</contents>", "<content/><content/>", "<key/>a", "<message><message/></message>"] {
+        assert!(script(&format!("<publish>{inside}</publish>")).unwrap_err().contains("only one"), "{inside}");
+    }
     for other in ["Hello <ping/>", "> <ping/>", "<html/>", "<xmlBlaster/>", "<ping/><get>", "<!DOCTYPE a><ping/>", ""] {
         assert!(script(other).is_err(), "{other}");
     }
@@ -173,6 +177,28 @@ fn a_publish_qos_maps_to_the_message() {
     assert_eq!((message.priority, message.persistent, message.expires), (Some(7), true, Some(1060)));
     assert_eq!(message.properties, [("e".into(), "é".into())]);
     assert_eq!(qos::oid(&unit("<key queryType='XPATH'>//a</key>")).unwrap_err().code, "user.query.type.invalid");
+}
+
+#[test]
+fn only_a_publish_is_held_to_the_limits_of_properties() {
+    let large = unit(&format!("<qos><clientProperty name='a'>{}</clientProperty></qos>", "x".repeat(5000)));
+    assert!(qos::to_message(&large, 0).is_ok() && qos::to_publish(&large, 0).is_err());
+}
+
+#[test]
+fn a_content_type_with_parameters_is_still_text() {
+    let json = unit("<key contentMime='Application/JSON; charset=utf-8'/><content>{}</content>");
+    assert_eq!(qos::to_publish(&json, 0).unwrap().message.body, crate::broker::Body::Text("{}".into()));
+}
+
+#[test]
+fn a_file_beside_a_typed_publish_is_not_thrown_away() {
+    let read = |script: &str, kind: &str| {
+        let parts = format!("--b\n\n{script}\n--b\nContent-Type: application/{kind}; name=a.b\n\nx\n--b--\n");
+        Received::read(format!("Content-Type: multipart/mixed; boundary=b\n\n{parts}").as_bytes())
+    };
+    assert!(read("<publish/>", "pdf").unwrap_err().cause.contains("attachment"));
+    assert!(read("<publish/>", "pkcs7-signature").is_ok() && read("<ping/>", "pdf").is_ok());
 }
 
 #[test]

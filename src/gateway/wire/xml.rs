@@ -24,6 +24,18 @@ pub fn parse_first(text: &str) -> Result<(Document<'_>, &str), String> {
     }
 }
 
+/// The text from the first thing on that is no comment, declaration or white space.
+pub fn after_comments(mut text: &str) -> &str {
+    loop {
+        text = text.trim_start();
+        let skip = |start: &str, end: &str| Some(text.strip_prefix(start)?.split_once(end)?.1);
+        match skip("<!--", "-->").or_else(|| skip("<?", "?>")) {
+            Some(rest) => text = rest,
+            None => return text,
+        }
+    }
+}
+
 pub fn child<'a, 'i>(parent: Node<'a, 'i>, name: &str) -> Option<Node<'a, 'i>> {
     parent.children().find(|node| node.has_tag_name(name))
 }
