@@ -59,7 +59,7 @@ impl Address {
             return Err(Failure::new(Scope::Protected, format!("reading the addresses for {header}"), TOO_MANY));
         }
         let names_recipients = ["to", "cc", "bcc"].iter().any(|name| name.eq_ignore_ascii_case(header));
-        if names_recipients && text.matches('@').count() > list.len() && hides_an_address(text) {
+        if names_recipients && text.contains('<') && hides_an_address(text) {
             return fail(text);
         }
         match list.iter().find(|entry| !entry.is_valid()) {
@@ -157,8 +157,11 @@ fn hides_an_address(text: &str) -> bool {
     for_each_entry(text, |Entry { written, phrase, has_at_sign, bracketed, .. }| {
         let Some(address) = bracketed else { return };
         let lacks_a_quote = written.replace("\\\\", "").replace("\\\"", "").matches('"').count() % 2 == 1;
-        hides |= (has_at_sign || (lacks_a_quote && phrase.contains('@')))
-            && !phrase.trim_matches([' ', '\'']).eq_ignore_ascii_case(&address);
+        let is_address =
+            |word: &str| word.split_once('@').is_some_and(|(local, host)| !local.is_empty() && host.contains('.'));
+        let mut words = phrase.split([' ', '\t', '\'', '"', '<', '>', ',']);
+        hides |= (has_at_sign || lacks_a_quote)
+            && words.any(|word| is_address(word) && !word.eq_ignore_ascii_case(&address));
     });
     hides
 }

@@ -68,7 +68,8 @@ pub fn undo<'a>(text: &'a str, label: &str) -> Cow<'a, [u8]> {
 }
 
 fn has_utf8(bytes: &[u8]) -> bool {
-    bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii())
+    // Two or three invalid bytes together are the start of a letter that was cut off.
+    bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii() || chunk.invalid().len() > 1)
 }
 
 /// What a `<meta>` near the start says.

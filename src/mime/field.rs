@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
 
+use super::headers::Field;
 use super::{Address, Headers, mail, transfer, words};
 use crate::failure::{Failure, Result};
 
@@ -102,7 +103,7 @@ fn refuse_stray_bcc(raw: &[u8], header_length: usize) -> Result<()> {
     let meant: usize =
         super::lines(raw).take_while(|line| !super::without_line_end(line).is_empty()).map(<[u8]>::len).sum();
     let mut stray = super::lines(raw.get(header_length..meant).unwrap_or_default());
-    if stray.any(|line| line.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"bcc:"))) {
+    if stray.any(|line| Field::parse(line).is_some_and(|field| is_blind(field.name))) {
         return Err(Failure::message("composing the mail", "a line before its Bcc is no header field"));
     }
     Ok(())

@@ -124,7 +124,7 @@ impl<'a> Headers<'a> {
 }
 
 impl<'a> Field<'a> {
-    fn parse(line: &'a [u8]) -> Option<Self> {
+    pub(super) fn parse(line: &'a [u8]) -> Option<Self> {
         let colon = memchr::memchr(b':', line)?;
         let name = str::from_utf8(line[..colon].trim_ascii_end()).ok()?;
         let value = &line[colon + 1..];

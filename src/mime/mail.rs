@@ -83,8 +83,8 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
             part.role = Role::Attachment;
         }
         let is_file = || part.filename.is_some() || headers.parameterized("content-disposition").value == "attachment";
-        // HTML refers to a picture by this, or by the content id that `find_inline_pictures` looks for.
-        if parent == "multipart/related" && is_picture(&part) && headers.contains("content-location") && !is_file() {
+        let can_be_shown = || part.content_id.is_some() || headers.contains("content-location");
+        if parent == "multipart/related" && is_picture(&part) && can_be_shown() && !is_file() {
             part.role = Role::Inline;
         }
         parts.push(part);
@@ -105,8 +105,7 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
         collect(&own, child, &content_type.value, depth + 1, parts)?;
         // Outside an alternative, text in another format is further content. Taken for an alternative, it would be lost.
         let added = &mut parts[start..];
-        if let Some(format) =
-            added.iter().filter(|part| !part.is_blank()).map(|part| part.role).min().filter(|role| role.is_body())
+        if let Some(format) = format_of(added).filter(|role| role.is_body())
             && *body_format.get_or_insert(format) != format
             && content_type.value != "multipart/alternative"
         {
@@ -114,6 +113,14 @@ fn collect<'a>(headers: &Headers, raw: &'a [u8], parent: &str, depth: usize, par
         }
     }
     Ok(())
+}
+
+/// The first role among some parts. Of several, one that is blank gives way to a body that is not.
+fn format_of(parts: &[Part]) -> Option<Role> {
+    let first = parts.iter().min_by_key(|part| part.role)?;
+    let others = parts.iter().filter(|part| part.role.is_body() && !part.is_blank());
+    let instead = (parts.len() > 1 && first.is_blank()).then(|| others.map(|part| part.role).min());
+    Some(instead.flatten().unwrap_or(first.role))
 }
 
 /// The entities between the boundary lines, or none if there is no such line.

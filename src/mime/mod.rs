@@ -1,6 +1,7 @@
 //! Bytes to mail and back. Reading forgives what real senders get wrong; composing is strict.
 
 mod address;
+pub mod blank;
 mod charset;
 mod draft;
 mod field;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
-use super::{Headers, Parameterized, charset, transfer, words};
+use super::{Headers, Parameterized, blank, charset, transfer, words};
 
 /// What a part is to its reader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ impl<'a> Part<'a> {
         let is_file = filename.is_some() || disposition.value == "attachment";
         let is_usable = content_type.is_media_type() && !content_type.value.starts_with("multipart/");
         let transfer_encoding = headers.parameterized("content-transfer-encoding").value;
-        let is_binary = || !transfer_encoding.is_empty() && decode(&transfer_encoding, encoded).0.contains(&0);
+        let is_binary = || !transfer_encoding.is_empty() && decode(&transfer_encoding, encoded, false).0.contains(&0);
         let media_type = if is_usable {
             content_type.value
         } else if is_file || is_binary() {
@@ -99,12 +99,12 @@ impl<'a> Part<'a> {
 
     /// The exact bytes that the sender encoded.
     pub fn bytes(&self) -> Cow<'a, [u8]> {
-        decode(&self.transfer_encoding, self.encoded).0
+        decode(&self.transfer_encoding, self.encoded, false).0
     }
 
     /// The content as text, with LF for CRLF.
     pub fn text(&self) -> String {
-        let (bytes, footer) = decode(&self.transfer_encoding, self.encoded);
+        let (bytes, footer) = decode(&self.transfer_encoding, self.encoded, true);
         let label = self.parameter("charset").unwrap_or_default();
         let decoded = charset::decode(&bytes, label);
         let mut text = String::with_capacity(decoded.len());
@@ -116,9 +116,15 @@ impl<'a> Part<'a> {
         text
     }
 
-    /// Whether it is a plain form that its sender has left blank.
+    /// Whether it is a form of the body that says nothing.
     pub(super) fn is_blank(&self) -> bool {
-        self.role == Role::Plain && self.encoded.len() < 256 && self.text().trim().is_empty()
+        /// More than any program's empty page. Each level of nesting asks again.
+        const MOST_BYTES: usize = 64 * 1024;
+        let says_something = |text: &str| match self.role {
+            Role::Html => blank::shows_words(text) || blank::shows_picture(text),
+            _ => blank::has_words(text),
+        };
+        self.role.is_body() && self.encoded.len() < MOST_BYTES && !says_something(&self.text())
     }
 
     /// Appends the base64 of `bytes`, on one line. What is sound base64 already is only copied.
@@ -130,10 +136,10 @@ impl<'a> Part<'a> {
 }
 
 /// The content, and any clear text that was appended to its encoding.
-fn decode<'a>(transfer_encoding: &str, encoded: &'a [u8]) -> (Cow<'a, [u8]>, &'a [u8]) {
+fn decode<'a>(transfer_encoding: &str, encoded: &'a [u8], is_text: bool) -> (Cow<'a, [u8]>, &'a [u8]) {
     let decoded = match transfer_encoding {
         "base64" => {
-            let (bytes, footer) = transfer::decode_base64(encoded);
+            let (bytes, footer) = transfer::decode_base64(encoded, is_text);
             // A part that is clear text from its first line on has the wrong label.
             return if bytes.is_empty() { (footer.into(), &[]) } else { (bytes.into(), footer) };
         }

@@ -80,6 +80,7 @@ fn damaged_encodings_are_read() {
         ("base64", b"aGVsbG8h\r\n\r\nDISCLAIMER:", "hello!\nDISCLAIMER:"),
         ("base64", b"aGVsbG8h\r\n\r\nhttps://x.org/u", "hello!\nhttps://x.org/u"),
         ("base64", "aGVsbG8=\r\n保密信息".as_bytes(), "hello\n保密信息"),
+        ("base64", b"aGVsbG8h\r\nhttps://x.org/u", "hello!\nhttps://x.org/u"),
         ("base64", b"Hello, world\r\nBye", "Hello, world\nBye"),
         ("(comment) \"base64\"", b"aGVsbG8=", "hello"),
         ("uuencode", b"begin 1\nM\nM\n", "begin 1\nM\nM\n"),
@@ -111,7 +112,15 @@ fn binary_data_without_a_usable_type_is_an_attachment() {
 
 #[test]
 fn base64_is_written_sound_whatever_it_was() {
-    for body in ["aGVs\r\nbG8=\r\n", "aGVsbG8", "aGVsbG9=", "aGU=\r\nbGxv", "aGVsbG8=\r\nA footer", "aGV\"sbG8="] {
+    for body in [
+        "aGVs\r\nbG8=\r\n",
+        "aGVsbG8",
+        "aGVsbG9=",
+        "aGU=\r\nbGxv",
+        "aGVsbG8=\r\nA footer",
+        "aGVs\r\n\r\nbG.8=",
+        "aGV\"sbG8=",
+    ] {
         let raw = encoded("Content-Transfer-Encoding: base64", body.as_bytes());
         let mut out = "é".to_owned();
         Mail::parse(&raw).unwrap().parts()[0].write_base64(&mut out);
@@ -127,6 +136,7 @@ fn charsets_and_their_aliases_are_read() {
         ("charset=us-ascii", b"caf\xc3\xa9", "café"),
         ("charset=utf-8", b"caf\xe9 \x80", "café €"),
         ("charset=utf-8", b"caf\xc3\xa9 \xc3", "café \u{fffd}"),
+        ("charset=utf-8", b"5 \xe2\x82", "5 \u{fffd}"),
         ("charset=unknown-8bit", b"caf\xe9", "café"),
         ("charset=koi8-r (Russian)", b"\xc4\xc1", "да"),
         ("charset=\"utf-7\"", b"caf+AOk-", "café"),
@@ -205,10 +215,16 @@ fn one_odd_address_spoils_no_other() {
 
 #[test]
 fn no_recipient_vanishes_into_a_name() {
-    for value in ["A <a@x.org> b@x.org", "b@x.org A <a@x.org>", "\"B <b@x.org>, \"A\" <a@x.org>"] {
+    for value in ["A <a@x.org> b@x.org, <root>", "b@x.org A <a@x.org>", "\"B <b@x.org>, \"A\" <a@x.org>"] {
         assert_eq!(Address::parse_valid("Bcc", value).unwrap_err().scope, Scope::Message, "{value}");
     }
-    for value in ["a@x.org <a@x.org>", "'A@x.org' <a@x.org>", "\"b@x.org \\\"\" <a@x.org>", "A (b@x.org) <a@x.org>"] {
+    for value in [
+        "a@x.org <a@x.org>",
+        "Help@Acme @ Home <a@x.org>",
+        "'A@x.org' <a@x.org>",
+        "\"b@x.org \\\"\" <a@x.org>",
+        "A (b@x.org) <a@x.org>",
+    ] {
         assert_eq!(Address::parse_valid("To", value).unwrap()[0].address, "a@x.org");
     }
 }
@@ -271,6 +287,9 @@ fn the_body_is_told_from_the_attachments() {
     assert_eq!(roles(&multipart("mixed", &[HTML, PLAIN])), [Html, Attachment]);
     let with_blank_form = multipart("alternative", &["\r\n", HTML]);
     assert_eq!(roles(&multipart("mixed", &[&with_blank_form, PLAIN])), [Plain, Html, Attachment]);
+    let all_blank = multipart("alternative", &["\r\n", "Content-Type: text/html\r\n\r\n<p></p>"]);
+    assert_eq!(roles(&multipart("mixed", &[&all_blank, PLAIN])), [Plain, Plain, Html]);
+    assert_eq!(roles(&multipart("mixed", &[HTML, "\r\n"])), [Html, Attachment]);
     let (unshown, located) =
         ("Content-Type: image/png\r\n\r\n", "Content-Type: image/png\r\nContent-Location: a\r\n\r\n");
     assert_eq!(roles(&multipart("related", &[HTML, located, unshown])), [Html, Inline, Attachment]);
@@ -379,7 +398,7 @@ fn rewriting_replaces_fields_and_drops_bcc() {
     let raw = b"From x\nSubject: old\nBCC: a@x,\n b@x\nX-A: 1\rBcc: c@x\n 2\n\nline\n.\rlast";
     let rewritten = rewrite(raw, &[("subject".into(), "new".into())]).unwrap();
     assert_eq!(str::from_utf8(&rewritten), Ok("X-A: 1 Bcc: c@x\r\n 2\r\nsubject: new\r\n\r\nline\r\n.\r\nlast\r\n"));
-    assert!(rewrite(b"Subject: one\ntwo\nBcc: a@x\n\ntext", &[]).is_err());
+    assert!(rewrite(b"Subject: one\ntwo\nResent-Bcc : a@x\n\ntext", &[]).is_err());
     assert!(rewrite(b"Subject: one\n\nBcc: a@x", &[]).is_ok());
 }
 

@@ -26,7 +26,7 @@ pub fn decode(text: &str) -> String {
             decoded += before;
         }
         if word.is_base64 {
-            let (bytes, clear_text) = transfer::decode_base64(word.text.as_bytes());
+            let (bytes, clear_text) = transfer::decode_base64(word.text.as_bytes(), false);
             pending.extend(bytes.iter().chain(clear_text));
         } else {
             transfer::unescape(&charset::undo(&word.text.replace('_', " "), word.charset), &mut pending);

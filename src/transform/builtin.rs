@@ -6,7 +6,7 @@ use super::{Decoding, InboundTransformer, OutboundTransformer, Outgoing, WHOLE_M
 use crate::broker::{Body, Message};
 use crate::config::MultipartFormat;
 use crate::failure::{Failure, Result, Scope};
-use crate::mime::{Content, Draft, DraftPart, Headers, Mail, Parameterized, Part, Role};
+use crate::mime::{Content, Draft, DraftPart, Headers, Mail, Parameterized, Part, Role, blank};
 
 const MAIL_STEP: &str = "transforming the mail";
 const MESSAGE_STEP: &str = "transforming the message";
@@ -40,15 +40,13 @@ impl InboundTransformer for MailToText {
         let text_of = |part: Option<&Part>| part.and_then(|part| mail.body(part.role)).unwrap_or_default();
         let mut body = mail.parts().first();
         let mut text = text_of(body);
-        let lacks_plain_text = text.trim().is_empty() || body.is_some_and(|part| part.role == Role::Html);
         // Some senders leave the plain alternative blank.
-        // In the plain form, a picture leaves a note in square brackets.
-        let lacks_words = lacks_plain_text || !has_words_outside(&text, '[', ']');
+        let lacks_plain_text = !blank::has_words(&text) || body.is_some_and(|part| part.role == Role::Html);
+        let lacks_words = lacks_plain_text || !blank::has_own_words(&text);
         let holds = |role: Role, test: fn(&str) -> bool| {
             (lacks_words && mail.body(role).is_some_and(|text| test(&text))).then_some(role)
         };
-        let with_words =
-            holds(Role::Html, shows_text).or_else(|| holds(Role::OtherText, |text| !text.trim().is_empty()));
+        let with_words = holds(Role::Html, blank::shows_words).or_else(|| holds(Role::OtherText, blank::has_words));
         // Where there are no words, a picture in the HTML is all that the mail has to say.
         let least_lost = if lacks_words && with_words.is_none() { Role::Inline } else { Role::Attachment };
         if let Some(part) = mail.parts().iter().find(|part| part.role >= least_lost) {
@@ -61,7 +59,7 @@ impl InboundTransformer for MailToText {
             };
             return Err(Failure::message(MAIL_STEP, cause).remedy(use_class(able)));
         }
-        let with_picture = || holds(Role::Html, |html| html.to_ascii_lowercase().contains("<img"));
+        let with_picture = || holds(Role::Html, blank::shows_picture);
         if let Some(role) = with_words.or_else(with_picture).filter(|_| lacks_plain_text) {
             body = mail.parts().iter().find(|part| part.role == role);
             text = text_of(body);
@@ -155,18 +153,6 @@ fn require_plain(first: Option<&Part>, any_text: bool, able: &str) -> Result<()>
         }
         _ => Ok(()),
     }
-}
-
-/// False for the empty page that a mail program writes when its user has typed nothing.
-fn shows_text(html: &str) -> bool {
-    let html = html.to_ascii_lowercase().replace("&nbsp;", " ");
-    has_words_outside(&html[html.find("<body").unwrap_or(0)..], '<', '>')
-}
-
-fn has_words_outside(text: &str, open: char, close: char) -> bool {
-    const OBJECT_REPLACEMENT: char = '\u{fffc}';
-    let mut outside = text.split(open).map(|piece| piece.split_once(close).map_or(piece, |(_inside, after)| after));
-    outside.any(|piece| piece.contains(|letter: char| !letter.is_whitespace() && letter != OBJECT_REPLACEMENT))
 }
 
 fn refuse_java_body(message: &Message) -> Result<()> {

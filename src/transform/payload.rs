@@ -52,7 +52,13 @@ impl Decoding {
             Body::Text(text) | Body::Object(text) | Body::Map(text) => return Some(text.into()),
             Body::Bytes(bytes) => bytes,
         };
-        let labelled = || find_charset(Parameterized::parse(self.content_type(message)?).get("charset")?);
+        let labelled = || {
+            let stated = Parameterized::parse(self.content_type(message)?);
+            let label = stated.get("charset")?;
+            // Programs say ASCII whatever they send.
+            find_charset(label)
+                .or_else(|| Encoding::for_label(label.as_bytes()).filter(|_| str::from_utf8(bytes).is_err()))
+        };
         let (text, _, is_malformed) = self.encoding.or_else(labelled).unwrap_or(UTF_8).decode(bytes);
         (!is_malformed && !text.contains('\0')).then_some(text)
     }

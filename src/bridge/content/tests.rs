@@ -167,10 +167,13 @@ fn a_picture_without_words_is_not_dropped() {
 }
 
 #[test]
-fn utf_8_that_is_labelled_ascii_is_mailed_as_it_was_meant() {
-    let labelled = message(Body::Bytes("Grüße".into()), &[("MM_MESSAGE_CONTENT_TYPE", "text/plain;charset=us-ascii")]);
-    let letter = composer("", &addressed()).compose(&labelled, "1").unwrap();
-    assert_eq!(Mail::parse(&letter.submission.data).unwrap().parts()[0].text(), "Grüße");
+fn text_that_is_wrongly_labelled_ascii_is_mailed_as_it_was_meant() {
+    for bytes in ["Grüße".as_bytes(), b"Gr\xfc\xdfe"] {
+        let labelled =
+            message(Body::Bytes(bytes.into()), &[("MM_MESSAGE_CONTENT_TYPE", "text/plain;charset=us-ascii")]);
+        let letter = composer("", &addressed()).compose(&labelled, "1").unwrap();
+        assert_eq!(Mail::parse(&letter.submission.data).unwrap().body(mime::Role::Plain).unwrap(), "Grüße");
+    }
 }
 
 #[test]

@@ -69,10 +69,8 @@ impl Received {
                 .remedy("send a file as <content encoding='base64'>"));
         }
         let headers = mail.headers();
-        let may_hold_id = |name: &String| name.ends_with(".mid") || !name.contains('.');
-        let mut holders = mail.parts().iter().filter(|part| part.filename.as_ref().is_some_and(may_hold_id));
         let id = headers.get("subject").and_then(|subject| MessageId::find(&subject));
-        let id = id.or_else(|| holders.find_map(|part| MessageId::find(&part.text()))).unwrap_or_default();
+        let id = id.or_else(|| mail.parts().iter().find_map(message_id_in)).unwrap_or_default();
         Ok(Self {
             from: headers.addresses("from").into_iter().next().map(|from| from.address).unwrap_or_default(),
             date: headers.date("date").map(|date| date.as_millisecond()),
@@ -144,10 +142,16 @@ impl Letter {
     }
 }
 
-/// Not a messageId, nor what a mail program adds to every mail.
+/// Not a messageId, nor what a mail program or a company's relay adds to every mail.
 fn is_senders_file(part: &Part) -> bool {
-    let is_automatic = part.content_type.ends_with("-signature") || part.content_type.ends_with("vcard");
-    part.role == Role::Attachment && !is_automatic && !part.filename.as_ref().is_some_and(|name| name.ends_with(".mid"))
+    let is_automatic = ["-signature", "vcard", "pgp-keys"].iter().any(|end| part.content_type.ends_with(end))
+        || (part.filename.is_none() && part.content_type.starts_with("text/"));
+    part.role == Role::Attachment && !is_automatic && message_id_in(part).is_none()
+}
+
+fn message_id_in(part: &Part) -> Option<MessageId> {
+    part.filename.as_ref().filter(|name| name.ends_with(".mid") || !name.contains('.'))?;
+    MessageId::find(&part.text())
 }
 
 fn expiry(time: Option<i64>) -> Option<Timestamp> {

@@ -177,7 +177,8 @@ pub fn to_message(unit: &Unit, now: i64) -> Result<Publish> {
     let (qos, key) = (parse(&unit.qos)?, parse(&unit.key)?);
     let qos = qos.root_element();
     let content_type = attribute(Some(key.root_element()), "contentMime", "text/plain".to_owned())?;
-    let is_text = Parameterized::parse(&content_type).is_textual();
+    let bare_type = Parameterized::parse(&content_type).value;
+    let is_text = bare_type.starts_with("text/") || bare_type.ends_with("xml") || bare_type.ends_with("json");
     let body = match str::from_utf8(&unit.content) {
         Ok(text) if is_text && !text.contains('\0') => Body::Text(text.to_owned()),
         _ => Body::Bytes(unit.content.clone()),

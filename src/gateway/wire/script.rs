@@ -51,6 +51,9 @@ impl Format for XmlScript {
             rest = xml::after_comments(after);
             let name = rest.strip_prefix('<').and_then(|tag| tag.split([' ', '\t', '\r', '\n', '/', '>']).next());
             if !name.is_some_and(|name| is_root(name) || is_runner_tag(name)) {
+                if holds_a_publish(rest) {
+                    return Err("a publish follows text that ends the script".into());
+                }
                 return if calls.is_empty() { Err("the script is empty".into()) } else { Ok(calls) };
             }
         }
@@ -81,6 +84,13 @@ impl Format for XmlScript {
 
 fn is_root(name: &str) -> bool {
     ROOTS.split(' ').any(|root| root == name)
+}
+
+/// Outlook quotes without `>`, but what it quotes are our answers, which have a type.
+fn holds_a_publish(text: &str) -> bool {
+    let before_signature = text.lines().take_while(|line| line.trim_end() != "--");
+    let mut lines = before_signature.map(|line| line.trim_start().to_ascii_lowercase());
+    lines.any(|line| line.starts_with("<publish") && !line.split('>').next().is_some_and(|tag| tag.contains(" type=")))
 }
 
 fn is_runner_tag(name: &str) -> bool {

@@ -124,6 +124,10 @@ fn typed_scripts_may_have_text_around_them() {
     for inside in ["<contents>a</contents>", "<content/><content/>", "<key/>a", "<message><message/></message>"] {
         assert!(script(&format!("<publish>{inside}</publish>")).unwrap_err().contains("only one"), "{inside}");
     }
+    assert_eq!(methods("<ping/>\nFrom: gw\n<publish type='R'/>\n> <publish/>"), ["ping"]);
+    for lost in ["<publish/>\nand also:\n<publish/>", "<publish/><Publish/>"] {
+        assert!(script(lost).unwrap_err().contains("follows text"), "{lost}");
+    }
     for other in ["Hello <ping/>", "> <ping/>", "<html/>", "<xmlBlaster/>", "<ping/><get>", "<!DOCTYPE a><ping/>", ""] {
         assert!(script(other).is_err(), "{other}");
     }
@@ -198,7 +202,8 @@ fn a_file_beside_a_typed_publish_is_not_thrown_away() {
         Received::read(format!("Content-Type: multipart/mixed; boundary=b\n\n{parts}").as_bytes())
     };
     assert!(read("<publish/>", "pdf").unwrap_err().cause.contains("attachment"));
-    assert!(read("<publish/>", "pkcs7-signature").is_ok() && read("<ping/>", "pdf").is_ok());
+    assert!(read("<ping/>", "pdf").is_ok());
+    assert!(["pkcs7-signature", "pgp-keys"].iter().all(|kind| read("<publish/>", kind).is_ok()));
 }
 
 #[test]
