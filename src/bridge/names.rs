@@ -61,9 +61,11 @@ impl OutboundNames {
         // Brokers give meanings to most punctuation.
         let plain: String = bridge.chars().take(40).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
         let is_durable = settings.durable && matches!(settings.source, Destination::Topic(_));
+        // Given a new selector, ActiveMQ would empty the subscription and Artemis would keep the old selector.
+        let subscription = settings.selector.as_ref().map_or(token.clone(), |selector| hex(&[&token, selector]));
         Self {
             retry_queue: Destination::Queue(format!("{PREFIX}retry.{plain}.{token}")),
-            durable: is_durable.then(|| format!("{PREFIX}durable.{plain}.{token}")),
+            durable: is_durable.then(|| format!("{PREFIX}durable.{plain}.{subscription}")),
             token,
         }
     }

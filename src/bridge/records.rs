@@ -13,7 +13,7 @@ const ERROR_REASON: &str = "errorReason";
 pub const ERROR_TIME: &str = "errorTime";
 const ERROR_FORMAT: &str = "errorFormat";
 /// The recipients still owed, where others have had the mail. Both kinds of entry use it.
-const RECIPIENTS: &str = "errorRecipients";
+pub const RECIPIENTS: &str = "errorRecipients";
 /// `1 ID SINCE COPIED DUE`
 const RETRY: &str = "mailbridgeRetry";
 /// What the broker gave the original, and gives its copy anew.

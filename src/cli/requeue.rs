@@ -32,6 +32,8 @@ struct Run {
     routes: Vec<Route>,
     /// How many more entries may be moved.
     allowance: usize,
+    /// Whether those who have had the mail get it again.
+    to_all: bool,
     began: Timestamp,
     stamp: String,
     /// What to say of the entries that were left.
@@ -42,10 +44,11 @@ struct Run {
 const STAMP: &str = "mailbridgeRequeue";
 
 pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
-    let (mut words, mut allowance) = (Vec::new(), usize::MAX);
+    let (mut words, mut allowance, mut to_all) = (Vec::new(), usize::MAX, false);
     while let Some(argument) = parser.next()? {
         match argument {
             Long("count") => allowance = count(parser)?,
+            Long("all-recipients") => to_all = true,
             Value(word) if words.len() < 2 => words.push(word),
             other => return Err(unexpected(other)),
         }
@@ -57,7 +60,7 @@ pub fn main(parser: &mut Parser, registry: &Registry) -> Outcome {
     queues.dedup();
 
     let stamp = format!("{:x}", id::unique() as u64);
-    let mut run = Run { routes, allowance, began: Timestamp::now(), stamp, others: BTreeSet::new() };
+    let mut run = Run { routes, allowance, to_all, began: Timestamp::now(), stamp, others: BTreeSet::new() };
     let stop = reader::stop_on_signal()?;
     let empty = |queue: &Destination| {
         reader::read(&config.broker, &Subscription::new(queue.clone(), WINDOW), &stop, |reader| {
@@ -86,15 +89,16 @@ fn routes(config: &Config, name: Option<String>) -> Outcome<Vec<Route>> {
             _ => return None,
         };
         let is_gateway = |other: &Bridge| other.name == bridge.name && matches!(other.role, Role::Gateway(_));
+        // A copy has only text properties, which a selector may no longer match. The retry queue has none.
         Some(Route {
             bridge: bridge.name.clone(),
             full_name: bridge.full_name(),
             source: config.bridges.iter().any(is_gateway).then(|| source.name().to_owned()),
             error_queue: settings.error_queue.clone(),
-            back: match source {
-                Destination::Queue(_) => source,
-                // The topic's other subscribers have had the message.
-                Destination::Topic(_) => OutboundNames::new(&bridge.name, settings, &config.broker).retry_queue,
+            back: if is_plain_queue(&source) && settings.selector.is_none() {
+                source
+            } else {
+                OutboundNames::new(&bridge.name, settings, &config.broker).retry_queue
             },
             moved: 0,
         })
@@ -105,6 +109,11 @@ fn routes(config: &Config, name: Option<String>) -> Outcome<Vec<Route>> {
         return Err(Exit::Wrong("an inbound bridge has no error queue; `reload` retries flagged mails".into()));
     }
     Ok(routes)
+}
+
+/// Anything else may reach others who have had the message, several queues, or nobody.
+fn is_plain_queue(source: &Destination) -> bool {
+    matches!(source, Destination::Queue(name) if !name.starts_with('/') && !name.contains([',', ':', '*', '>', '#', '?']))
 }
 
 impl Run {
@@ -137,6 +146,9 @@ impl Run {
                 continue;
             };
             let mut copy = records::requeued(message);
+            if self.to_all {
+                copy.remove_property(records::RECIPIENTS);
+            }
             copy.set_property(STAMP, &self.stamp);
             batch.send(&self.routes[route].back, copy);
             batch.acknowledge(ack);

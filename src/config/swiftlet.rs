@@ -107,20 +107,29 @@ fn find<'a>(source: &'a Source, root: Node<'a, 'a>, name: &str) -> Element<'a> {
 /// Finds the inbound bridges that would get in each other's way.
 fn check_sharing(bridges: &[Bridge], elements: &[Element]) {
     let in_use: HashSet<_> = bridges.iter().flat_map(queues).collect();
-    let (mut ledgers, mut mailboxes) = (HashMap::new(), HashMap::new());
+    let (mut ledgers, mut routes, mut mailboxes) = (HashMap::new(), HashMap::new(), HashMap::new());
     for (bridge, element) in bridges.iter().zip(elements) {
         let Some(intake) = bridge.intake() else { continue };
+        let may_run = bridge.enabled || !bridge.timetable.is_empty();
         if let LedgerQueue::Named(name) = &intake.ledger {
             let setting = element.get("ledger-queue");
             if in_use.contains(&Destination::Queue(name.clone())) {
                 setting.fault("names a queue that also carries messages; a ledger needs one of its own");
             }
-            let may_run = bridge.enabled || !bridge.timetable.is_empty();
             if may_run && let Some(other) = ledgers.insert(name, &bridge.name) {
                 setting.fault(format!("is also the ledger of \"{other}\"; each bridge needs its own"));
             }
         }
         let keeps = intake.after_delivery == Disposal::Keep;
+        if let (Role::Inbound(inbound), LedgerQueue::Derived, true) = (&bridge.role, &intake.ledger, keeps && may_run)
+            && let Some(other) = routes.insert((intake.mailbox.to_string(), &inbound.target), &bridge.name)
+        {
+            element.fault(format!(
+                "\"{}\" has the mailbox and the target of \"{other}\", whose ledger would hide all mail from it; \
+                 give it a ledger-queue of its own",
+                bridge.name
+            ));
+        }
         if bridge.enabled
             && let Some((other, other_keeps)) = mailboxes.insert(intake.mailbox.to_string(), (&bridge.name, keeps))
             && !(keeps && other_keeps)

@@ -294,6 +294,9 @@ fn each_mistake_is_one_fault_that_names_it() {
         &swiftlet(&format!("<inbound-bridges>{}{}</inbound-bridges>", twin("a"), twin("b"))),
         "also the ledger of \"a\"",
     );
+    let keeper = |name| twin(name).replace("ledger-queue='l'", "after-delivery='keep'").replace("host='b'", "host='a'");
+    let keepers = swiftlet(&format!("<inbound-bridges>{}{}</inbound-bridges>", keeper("a"), keeper("b")));
+    assert_one_fault(&keepers, "a ledger-queue of its own");
     assert_one_fault(&swiftlet("<broker url='tcp://h:61616'/>"), "stomp://");
     assert_one_fault(&swiftlet("<broker url='stomp://a@h' login='b'/>"), "contradicts");
     for (stray, words) in [

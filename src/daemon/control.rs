@@ -19,6 +19,7 @@ use crate::{id, limits};
 
 /// Dropping it removes the socket.
 pub struct Listener {
+    config: PathBuf,
     path: PathBuf,
     inode: u64,
 }
@@ -59,11 +60,16 @@ impl Listener {
                 }
             }
         })?;
-        Ok(Self { inode: fs::symlink_metadata(&path)?.ino(), path })
+        Ok(Self { inode: fs::symlink_metadata(&path)?.ino(), path, config: config.to_owned() })
+    }
+
+    /// False also once a link in the configuration's path has been pointed at another folder.
+    pub fn is_reachable(&self) -> bool {
+        self.is_ours() && self.path.ends_with(socket_name(&self.config))
     }
 
     /// False once somebody has cleaned up `/tmp`, or a daemon that started at the same moment has taken the name.
-    pub fn is_reachable(&self) -> bool {
+    fn is_ours(&self) -> bool {
         fs::symlink_metadata(&self.path).is_ok_and(|facts| facts.ino() == self.inode)
     }
 }
@@ -71,7 +77,7 @@ impl Listener {
 impl Drop for Listener {
     fn drop(&mut self) {
         // The next daemon removes a socket that is left behind.
-        let _ = self.is_reachable().then(|| fs::remove_file(&self.path));
+        let _ = self.is_ours().then(|| fs::remove_file(&self.path));
     }
 }
 

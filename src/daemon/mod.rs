@@ -4,6 +4,7 @@ pub mod control;
 mod crew;
 pub mod once;
 mod os;
+mod remains;
 mod report;
 mod slot;
 mod systemd;
@@ -23,8 +24,7 @@ use signal_hook::iterator::Signals;
 use slot::Slot;
 use systemd::Notifier;
 
-use crate::bridge::names::OutboundNames;
-use crate::config::{self, Bridge, Config, Role};
+use crate::config::{self, Bridge, Config};
 use crate::limits;
 use crate::transform::Registry;
 
@@ -204,20 +204,6 @@ impl Daemon {
             self.publisher = Publisher::start(&self.plan.config);
         }
         let changes = if changed.is_empty() { "no bridge has changed".to_owned() } else { changed.join(", ") };
-        Ok(format!("reloaded: {changes}{}", left_behind(&before, &self.plan.config)))
+        Ok(format!("reloaded: {changes}{}", remains::describe(&before, &self.plan.config)))
     }
-}
-
-/// A line for each retry queue that no bridge will read any more.
-fn left_behind(before: &Config, now: &Config) -> String {
-    let retry_queues = |config: &Config| -> Vec<_> {
-        let retry_queue = |bridge: &Bridge| match &bridge.role {
-            Role::Outbound(settings) => Some(OutboundNames::new(&bridge.name, settings, &config.broker).retry_queue),
-            _ => None,
-        };
-        config.bridges.iter().filter_map(retry_queue).collect()
-    };
-    let kept = retry_queues(now);
-    let left = retry_queues(before).into_iter().filter(|queue| !kept.contains(queue));
-    left.map(|queue| format!("\nno bridge reads {queue} any more; deferred messages, if any, stay there")).collect()
 }

@@ -233,6 +233,25 @@ fn after_the_mend_requeue_mails_only_those_still_owed() {
 }
 
 #[test]
+fn requeue_delivers_once_whatever_the_source_is() {
+    let name = unique("odd");
+    let sources = [(format!("/topic/{name}"), None), (format!("{name}a,{name}b"), None), (name, Some("n > 3"))];
+    for (source, selector) in sources {
+        let (mailbox, errors) = (Mailbox::new(), unique("errors"));
+        let bridge = outbound(&source).set("name", "mine").set("error-queue", &errors);
+        let bridge = selector.into_iter().fold(bridge, |bridge, selector| bridge.set("selector", selector));
+        let config = swiftlet(Broker::ActiveMq, [bridge]);
+        let entry = [("errorBridge", "mine"), ("to", &mailbox.address()), ("errorRecipients", "typo@lab.tset")];
+        Broker::ActiveMq.send(&errors, &entry, "hello");
+        let moved = with_file(&["requeue", "--all-recipients"], &config).success().stdout;
+        assert!(moved.contains(": 1 moved") && moved.contains("mailbridge.retry."), "{moved}");
+        let daemon = Process::started(&config);
+        assert_eq!(mailbox.wait_for(1)[0].text().trim_end(), "hello");
+        daemon.stop();
+    }
+}
+
+#[test]
 fn requeue_finds_its_entries_behind_many_of_another_bridge() {
     for broker in Broker::ALL {
         let (source, errors) = (unique("bulk"), unique("errors"));

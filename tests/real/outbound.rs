@@ -71,6 +71,26 @@ fn only_a_durable_subscription_keeps_what_came_while_the_bridge_was_off() {
 }
 
 #[test]
+fn a_new_selector_on_a_durable_topic_takes_effect_and_loses_nothing() {
+    for broker in [Broker::ActiveMq, Broker::Artemis] {
+        let (mailbox, topic) = (Mailbox::new(), unique("news"));
+        let bridge = outbound(&topic).set("source-type", "topic");
+        let [old, new] =
+            ["subject = 'a'", "subject = 'b'"].map(|text| swiftlet(broker, [bridge.clone().set("selector", text)]));
+        for (config, subject) in [(&old, "a"), (&new, "b")] {
+            Process::started(config).stop();
+            broker.send(&format!("/topic/{topic}"), &[("to", &mailbox.address()), ("subject", subject)], "text");
+        }
+        for (config, count) in [(&new, 1), (&old, 2)] {
+            let bridge = Process::started(config);
+            mailbox.wait_for(count);
+            bridge.stop();
+        }
+        assert_eq!(Vec::from_iter(BTreeSet::from_iter(mailbox.mails().iter().map(Stored::subject))), ["a", "b"]);
+    }
+}
+
+#[test]
 fn a_selector_picks_messages_or_is_refused() {
     on_each_broker(|broker| {
         let (mailbox, queue) = (Mailbox::new(), unique("out"));

@@ -185,6 +185,29 @@ fn the_socket_is_private_comes_back_when_removed_and_goes_with_the_daemon() {
 }
 
 #[test]
+fn the_daemon_is_still_found_after_a_linked_folder_is_switched() {
+    let (scenario, scratch, releases) = (Scenario::imap(&[]), Scratch::new(), [Scratch::new(), Scratch::new()]);
+    let (link, file) = (scratch.path().join("current"), format!("{}/current/a.xml", scratch.path().display()));
+    let mut daemon = None;
+    for release in &releases {
+        release.write("a.xml", scenario.config());
+        fs::remove_file(&link).ok();
+        std::os::unix::fs::symlink(release.path(), &link).unwrap();
+        daemon.get_or_insert_with(|| Process::spawn(&mut crate::support::command(&["run", &file])));
+        wait_until("the daemon answers", || mailbridge(&["reload", &file]).code == Some(0));
+    }
+}
+
+#[test]
+fn a_reload_names_the_ledger_of_kept_mail_that_it_leaves() {
+    let scenario = Scenario::imap(&[]).set("after-delivery", "keep").set("ledger-queue", "old");
+    let daemon = scenario.run();
+    wait_for_state(&daemon, "running");
+    fs::write(daemon.config_path(), scenario.set("ledger-queue", "new").config()).unwrap();
+    assert_mentions(&tell(&daemon, &["reload"]).success().stdout, &["no bridge reads queue old any more", "kept mail"]);
+}
+
+#[test]
 fn once_shows_progress_only_on_a_terminal() {
     let (scenario, scratch) = (Scenario::imap(&["one"]), Scratch::new());
     assert!(!scenario.run_once().success().log.contains('\r'));

@@ -27,7 +27,7 @@ impl<'a> Author<'a> {
         if let Some(owed) = records::owed_recipients(&job.message) {
             recipients.retain(|recipient| owed.iter().any(|owed| owed.eq_ignore_ascii_case(recipient)));
             if recipients.is_empty() {
-                let remedy = "remove that property to send the mail to all of its recipients";
+                let remedy = "`requeue --all-recipients` sends the mail to all of them";
                 return Err(misaddressed("none of errorRecipients is a recipient", remedy));
             }
         }
