@@ -19,8 +19,8 @@ pub struct Case {
     /// Mailboxes, each with its own bridge, or SMTP connections.
     pub width: usize,
     pub chunking: bool,
-    /// Whether the inbound floor sends the same kind of message as mailbridge.
-    pub text_floor: bool,
+    /// Whether the floor must send the broker what mailbridge sends: the same messages, and each acknowledgement at once.
+    pub equal_floor: bool,
     /// On both of mailbridge's links.
     pub tls: bool,
     pub broker: &'static str,
@@ -52,7 +52,7 @@ impl Case {
             round_trip,
             width: 1,
             chunking: false,
-            text_floor: false,
+            equal_floor: false,
             tls: false,
             broker,
             attributes,
@@ -122,7 +122,7 @@ impl Case {
             }
             Contender::Floor => {
                 let mut floor = floor::Inbound::new(lab::port(self.broker)?, &queue.name)?;
-                floor.as_text = self.text_floor;
+                floor.as_text = self.equal_floor;
                 timed(|| match self.protocol {
                     "imap" => floor.imap(&mut Imap::open(port, &users[0])?),
                     _ => floor.pop3(port, &users[0], count),
@@ -149,6 +149,7 @@ impl Case {
             Contender::Jvm(jvm) => jvm.run(&format!("smtp {port} - {} {count} {}", queue.name, self.width))?,
             Contender::Floor => {
                 let mut floor = self.outbound_floor(port, queue)?;
+                floor.acknowledge_at_once(self.equal_floor);
                 let cost = timed(|| floor.deliver(count))?;
                 floor.close()?;
                 cost

@@ -39,6 +39,7 @@ struct Source {
     messages: VecDeque<Frame>,
     acknowledged: usize,
     confirmed: usize,
+    at_once: bool,
 }
 
 struct Relay {
@@ -133,9 +134,14 @@ impl Outbound {
         let mut broker = Stomp::connect(broker)?;
         let subscribe = "SUBSCRIBE\nid:0\nack:client-individual\nactivemq.prefetchSize:128";
         broker.send(&format!("{subscribe}\ndestination:/queue/{queue}"), b"")?;
-        let source = Source { broker, messages: VecDeque::new(), acknowledged: 0, confirmed: 0 };
+        let source = Source { broker, messages: VecDeque::new(), acknowledged: 0, confirmed: 0, at_once: false };
         let relays = (0..connections).map(|_| Relay::connect(port)).collect::<Result<_>>()?;
         Ok(Self { source, relays, chunking, body })
+    }
+
+    /// Otherwise acknowledgements go in eights, which is cheaper but repeats more mail after a crash.
+    pub fn acknowledge_at_once(&mut self, at_once: bool) {
+        self.source.at_once = at_once;
     }
 
     pub fn deliver(&mut self, count: usize) -> Result {
@@ -224,6 +230,9 @@ impl Source {
             self.broker.0.flush()?;
         } else {
             self.broker.send(&ack, b"")?;
+        }
+        if self.at_once {
+            self.broker.0.flush()?;
         }
         while self.acknowledged - self.confirmed >= WINDOW {
             self.read()?;
