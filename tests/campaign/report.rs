@@ -13,7 +13,7 @@ pub struct Outcome {
     pub mails: usize,
     pub lost: usize,
     pub repeated: usize,
-    /// Not mailed, but still in the broker: as dead letters, or withheld until its restart.
+    /// Not delivered, but still in the mailbox, or in the broker: as dead letters, or withheld until its restart.
     pub kept: usize,
     /// Repeats allowed for each fault.
     pub bound: usize,
@@ -37,10 +37,10 @@ pub fn judge(outcomes: &mut [Outcome]) {
             *sum += figure;
         }
     }
-    println!("\n{:24} {:22} {:9} faults   mails  lost  repeated  kept in broker", "fault", "direction", "broker");
+    println!("\n{:24} {:22} {:9} faults   mails  lost  repeated  kept on the way", "fault", "direction", "broker");
     for ((fault, case), [faults, mails, lost, repeated, kept]) in rows {
         let (direction, broker) = (direction(case), case.broker.name());
-        println!("{fault:24} {direction:22} {broker:9} {faults:6} {mails:7} {lost:5} {repeated:9} {kept:15}");
+        println!("{fault:24} {direction:22} {broker:9} {faults:6} {mails:7} {lost:5} {repeated:9} {kept:16}");
     }
 
     let failed: Vec<_> = outcomes.iter().filter(|outcome| outcome.has_failed()).collect();

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::report::Outcome;
@@ -37,7 +37,7 @@ pub struct Trial {
     queue: String,
     name: String,
     fed: usize,
-    /// The body of each message or mail that has arrived, with its count; 0 for a dead letter.
+    /// The body of each message or mail that has arrived, with its count; 0 for one that is kept on its way.
     arrived: BTreeMap<String, usize>,
     /// The Maildir files that have been read, and Postfix's ids of the mails in them.
     seen: (BTreeSet<PathBuf>, BTreeSet<String>),
@@ -150,7 +150,7 @@ impl Trial {
             let is_done = |path: &PathBuf| match self.case.mode {
                 Mode::Default => false,
                 Mode::Keep => true,
-                Mode::NoLedger => path.to_string_lossy().ends_with('T'),
+                Mode::NoLedger => is_marked_deleted(path),
             };
             self.missing() == 0 && within(PATIENCE, || self.files().iter().all(is_done))
         } else {
@@ -185,6 +185,9 @@ impl Trial {
                 self.read_deliveries();
                 self.arrived.contains_key("end")
             });
+        }
+        if !caught_up && self.case.is_inbound() {
+            self.read_undelivered();
         }
         let repeated = self.arrived.values().map(|count| count.saturating_sub(1)).sum();
         let dead = self.arrived.values().filter(|&&count| count == 0).count();
@@ -226,6 +229,14 @@ impl Trial {
         }
     }
 
+    /// Mail that a stuck bridge has left in the mailbox is late, not lost.
+    fn read_undelivered(&mut self) {
+        for path in self.files().into_iter().filter(|path| !is_marked_deleted(path)) {
+            let mail = Stored { raw: fs::read(path).unwrap(), flags: Vec::new() };
+            self.arrived.entry(mail.text().trim_end().to_owned()).or_default();
+        }
+    }
+
     fn read_deliveries(&mut self) {
         for path in self.files() {
             if self.seen.0.insert(path.clone()) {
@@ -251,6 +262,10 @@ impl Trial {
             short => short + usize::from(self.arrived.contains_key("end")),
         }
     }
+}
+
+fn is_marked_deleted(file: &Path) -> bool {
+    file.to_string_lossy().ends_with('T')
 }
 
 /// Mostly small, and now and then larger than one read from a socket.
