@@ -1,7 +1,7 @@
 //! Bytes to mail and back. Reading forgives what real senders get wrong; composing is strict.
 
 mod address;
-pub mod blank;
+pub(crate) mod blank;
 mod charset;
 mod draft;
 mod field;
@@ -15,7 +15,7 @@ mod transfer;
 mod words;
 
 pub use address::Address;
-pub use charset::find as find_charset;
+pub(crate) use charset::find as find_charset;
 pub use draft::{Content, Draft, DraftPart};
 pub use field::{format_date, rewrite};
 pub use headers::Headers;

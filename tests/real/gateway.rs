@@ -359,8 +359,12 @@ fn send_and_receive_go_through_a_gateway() {
 
     start("send", "pop3", PASSWORD, &[&queue, "--body", "first"]).finish().success();
     office.broker.send(&queue, &[], "second");
-    assert!(start("receive", "pop3", PASSWORD, &[&queue, "--count", "1"]).finish().success().stdout.contains("first"));
-    assert_eq!(office.broker.drain(&queue).iter().map(Frame::text).collect::<Vec<_>>(), ["second"]);
+    let shown =
+        start("receive", "pop3", PASSWORD, &[&queue, "--count", "1", "--wait", "50s"]).finish().success().stdout;
+    // Postfix delivers in parallel, so either update may come first.
+    let (taken, left) = if shown.contains("first") { ("first", "second") } else { ("second", "first") };
+    assert!(shown.contains(taken) && !shown.contains(left), "{shown}");
+    assert_eq!(office.broker.drain(&queue).iter().map(Frame::text).collect::<Vec<_>>(), [left]);
     assert!(
         start("send", "pop3", "wrong", &[&queue, "--body", "x"]).finish().exits(1).log.contains("password is wrong")
     );
