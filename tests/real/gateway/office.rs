@@ -161,7 +161,8 @@ impl Office {
 
     /// Connects by a typed mail, and gives the subject of a reply to the answer.
     pub fn log_in(&self, qos: &str) -> String {
-        self.write("", &connect(PASSWORD, qos));
+        // The same script under the same Date would be taken for a replay.
+        self.write("", &connect(PASSWORD, &format!("{qos}<!-- {} -->", unique("login"))));
         format!("Re: {}", self.read("<connect").subject)
     }
 
