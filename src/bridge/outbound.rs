@@ -76,6 +76,7 @@ fn delivery_settings(name: &str, settings: &Outbound, broker: &BrokerOptions) ->
         error_policy: settings.error_policy,
         retry_interval: settings.retry_interval,
         pace: settings.max_rate.map(|rate| Arc::new(Pace::new(rate))),
+        returned: Arc::default(),
         maillog: settings.maillog,
     }
 }

@@ -81,7 +81,7 @@ pub trait Consumer {
     /// Acknowledgements that the broker is not yet known to have.
     fn unconfirmed(&self) -> usize;
 
-    /// Waits until there are fewer of those, if the broker has been asked about any.
+    /// Waits until there are fewer of those.
     fn await_receipt(&mut self) -> Result<()>;
 
     /// Waits for an answer from the broker, so that whatever it had begun to send has come by the next `poll`.
@@ -121,7 +121,17 @@ pub struct Delivery {
     pub message: Message,
     /// False where the sender chooses the message's id, so that two messages can share one.
     pub has_unique_id: bool,
+    pub history: History,
     pub tag: Tag,
+}
+
+/// What the broker says of a message's earlier deliveries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum History {
+    New,
+    Redelivered,
+    /// So often that the broker may soon drop it.
+    NearLimit,
 }
 
 /// A message that cannot be read.

@@ -9,7 +9,9 @@ mod options;
 pub mod stomp;
 
 #[doc(hidden)]
-pub use interface::{Backlog, Broker, Consumer, Delivery, LedgerStore, Publisher, Source, Tag, Ticket, Unread};
+pub use interface::{
+    Backlog, Broker, Consumer, Delivery, History, LedgerStore, Publisher, Source, Tag, Ticket, Unread,
+};
 #[doc(hidden)]
 pub use message::Property;
 pub use message::{Body, Destination, Message};

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use mailbridge::broker::{
-    Backlog, Broker, Consumer, Delivery, Destination, LedgerStore, Message, Property, Publisher, Source, Tag, Ticket,
-    Unread,
+    Backlog, Broker, Consumer, Delivery, Destination, History, LedgerStore, Message, Property, Publisher, Source, Tag,
+    Ticket, Unread,
 };
 use mailbridge::failure::{Failure, Result, Scope};
 use mailbridge::limits;
@@ -31,6 +31,8 @@ pub struct State {
     pub full: Range<Duration>,
     /// While the outcome queue alone takes none.
     pub no_outcomes: Range<Duration>,
+    /// While it neither stores nor refuses what goes to this queue.
+    pub held_back: (&'static str, Range<Duration>),
     pub queues: BTreeMap<String, VecDeque<Stored>>,
     pub ledger: Vec<String>,
     lock: Option<usize>,
@@ -46,6 +48,7 @@ pub struct State {
 }
 
 pub struct Stored {
+    history: History,
     id: u64,
     pub message: Message,
     /// The connection that sent it, and its batch there.
@@ -84,13 +87,15 @@ pub struct Connection {
     open: Batch,
     committed: u64,
     confirmed: u64,
+    /// When the last commit has waited too long.
+    timeout: Duration,
     has_ledger: bool,
     /// Whether all messages of the open batch have their records.
     is_between_mails: bool,
     /// By source: its queue, its window, and what has come.
     sources: Vec<(String, usize, VecDeque<u64>)>,
     aside: Vec<u64>,
-    /// While it asks for a new connection.
+    /// While only a new connection brings more messages.
     shedding: Range<Duration>,
 }
 
@@ -104,6 +109,7 @@ impl State {
             has_fixed_window: false,
             full,
             no_outcomes: world.period(3),
+            held_back: (world.pick(&["errors", "early", "replies", "outcomes"]), world.period(4)),
             queues,
             ledger,
             lock: None,
@@ -132,6 +138,7 @@ impl State {
             message,
             origin,
             holder: None,
+            history: History::New,
         });
         self.world.wake();
     }
@@ -148,6 +155,11 @@ impl State {
             .check(*count <= limits::UNCONFIRMED_MAILS, format_args!("{what}, as repeat number {count} of one fault"));
     }
 
+    /// Whether it is never full and holds nothing back.
+    pub fn takes_all(&self) -> bool {
+        self.full.is_empty() && self.held_back.1.is_empty()
+    }
+
     pub fn disconnect(&mut self, process: u64) {
         for number in 0..self.sessions.len() {
             if self.sessions[number].process == process {
@@ -158,7 +170,7 @@ impl State {
 
     /// Some of what was on its way has arrived, and the rest never will.
     fn cut(&mut self, number: usize) {
-        while !self.sessions[number].batches.is_empty() && self.world.one_in(2) && self.store_next(number, true) {}
+        while self.can_store(number) && self.world.one_in(2) && self.store_next(number, true) {}
         if self.sessions[number].has_second && self.lock == Some(number) && self.world.one_in(2) {
             self.outliving = self.sessions[number].batches.pop_front().map(|batch| (number, batch));
         }
@@ -188,6 +200,12 @@ impl State {
                 .for_each(|stored| _ = stored.holder.take_if(|holder| holder.0 == number));
             self.world.wake();
         }
+    }
+
+    fn can_store(&self, number: usize) -> bool {
+        let (queue, period) = &self.held_back;
+        let is_held = |batch: &Batch| self.world.is_in(period) && batch.sends.iter().any(|(to, _)| to == queue);
+        self.sessions[number].batches.front().is_some_and(|batch| !is_held(batch))
     }
 
     /// Tells whether the whole batch was stored.
@@ -234,6 +252,7 @@ impl Client {
             open,
             committed: 0,
             confirmed: 0,
+            timeout: Duration::MAX,
             has_ledger: false,
             is_between_mails: false,
             sources,
@@ -281,15 +300,17 @@ impl Connection {
         if outcome != Outcome::Done {
             state.cut(self.number);
         }
-        while !state.sessions[self.number].batches.is_empty() && (self.confirmed < ticket || world.one_in(2)) {
+        while state.can_store(self.number) && (self.confirmed < ticket || world.one_in(2)) {
             if state.store_next(self.number, false) {
                 self.confirmed += 1;
             } else {
                 state.end(self.number);
             }
         }
-        if !state.sessions[self.number].batches.is_empty() {
+        if state.can_store(self.number) {
             world.wake();
+        } else if self.confirmed < ticket || (self.confirmed < self.committed && world.time.get() > self.timeout) {
+            state.cut(self.number);
         }
         if state.sessions[self.number].has_ended { Err(lost(name)) } else { Ok(()) }
     }
@@ -325,6 +346,7 @@ impl Publisher for Connection {
             self.client.state.borrow_mut().sessions[self.number].batches.push_back(batch);
         }
         self.client.process.world.wake();
+        self.timeout = self.client.process.world.time.get() + limits::RECEIPT_TIMEOUT;
         self.committed += 1;
         Ticket(self.committed)
     }
@@ -388,7 +410,7 @@ impl Consumer for Connection {
             state.apply_acks(self.number, 8);
         }
         let acks = &state.sessions[self.number].acks;
-        for (queue, window, inbox) in &mut self.sources {
+        for (queue, window, inbox) in self.sources.iter_mut().filter(|_| !world.is_in(&self.shedding)) {
             let Some(queue) = state.queues.get_mut(queue) else { continue };
             let is_held = |stored: &&Stored| {
                 stored.holder.is_some_and(|holder| holder.0 == self.number)
@@ -407,10 +429,12 @@ impl Consumer for Connection {
     fn receive(&mut self, source: usize) -> Option<std::result::Result<Delivery, Box<Unread>>> {
         let (queue, _, inbox) = &mut self.sources[source];
         let number = inbox.pop_front()?;
-        let mut message =
-            self.client.state.borrow().queues[queue].iter().find(|stored| stored.id == number)?.message.clone();
+        let mut state = self.client.state.borrow_mut();
+        let stored = state.queues.get_mut(queue)?.iter_mut().find(|stored| stored.id == number)?;
+        let (mut message, history) =
+            (stored.message.clone(), std::mem::replace(&mut stored.history, History::Redelivered));
         message.set_property(ORIGIN, number.to_string());
-        Some(Ok(Delivery { message, has_unique_id: true, tag: Tag { source, number } }))
+        Some(Ok(Delivery { message, has_unique_id: true, history, tag: Tag { source, number } }))
     }
 
     fn set_aside(&mut self, tag: Tag) -> bool {
@@ -434,7 +458,7 @@ impl Consumer for Connection {
 
     fn await_receipt(&mut self) -> Result<()> {
         self.exchange("awaiting the receipt for an acknowledgement", 0)?;
-        let count = self.unconfirmed() / 8 * 8;
+        let count = if self.unconfirmed() < 8 { self.unconfirmed() } else { self.unconfirmed() / 8 * 8 };
         self.client.state.borrow_mut().apply_acks(self.number, count);
         Ok(())
     }

@@ -13,7 +13,7 @@ mod outbound;
 mod relay;
 mod world;
 
-use std::env;
+use std::{env, thread};
 
 use world::World;
 
@@ -22,18 +22,22 @@ use world::World;
 fn explore(scenario: fn(&World), known_seeds: &[u64]) {
     let number = |name| env::var(name).ok().map(|text: String| text.parse::<u64>().expect("not a number"));
     let all = || (0..number("SEEDS").unwrap_or(10_000)).chain(known_seeds.iter().copied()).collect();
-    let seeds = number("SEED").map_or_else(all, |seed| vec![seed]);
+    let seeds: Vec<u64> = number("SEED").map_or_else(all, |seed| vec![seed]);
     let run = |seed, traces| {
         let world = World::new(seed, traces);
         scenario(&world);
         world.finish()
     };
-    for seed in seeds {
-        if let (Some(violation), _) = run(seed, false) {
-            let (replayed, trace) = run(seed, true);
-            assert_eq!(replayed.as_ref(), Some(&violation), "SEED={seed} does not replay");
-            panic!("{}\nSEED={seed}: {violation}", trace.join("\n"));
-        }
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let failed = thread::scope(|scope| {
+        let search = |share: &[u64]| share.iter().copied().find(|&seed| run(seed, false).0.is_some());
+        let shares = seeds.chunks(seeds.len().div_ceil(cores));
+        let threads: Vec<_> = shares.map(|share| scope.spawn(move || search(share))).collect();
+        threads.into_iter().find_map(|thread| thread.join().unwrap())
+    });
+    if let Some(seed) = failed {
+        let (violation, trace) = run(seed, true);
+        panic!("{}\nSEED={seed}: {}", trace.join("\n"), violation.as_deref().unwrap_or("it does not replay"));
     }
 }
 

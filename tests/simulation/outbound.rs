@@ -67,6 +67,7 @@ pub fn scenario(world: &World) {
         error_policy: world.pick(&[OutboundPolicy::Delete, OutboundPolicy::ErrorQueue, OutboundPolicy::Retry]),
         retry_interval: Duration::from_secs(world.pick(&[20, 60])),
         pace: world.one_in(8).then(|| Arc::new(Pace::new(Rate { mails: 30, per: Duration::from_secs(60) }))),
+        returned: Arc::default(),
         maillog: false,
     };
     let item = |at| {
@@ -103,6 +104,7 @@ pub fn scenario(world: &World) {
     world.note(format_args!(
         "{policy:?}, {interval:?}, down {down:?}, suspended {suspended:?}, busy {busy:?}, full {full:?}"
     ));
+    world.note(format_args!("held back {:?}", scenario.broker.borrow().held_back));
     scenario.advance();
     world.supervise(&(Rc::clone(&scenario) as Rc<dyn Scenario>));
     scenario.judge();
@@ -183,7 +185,7 @@ impl Outbound {
         let outcomes = broker.unacknowledged().filter(|&(queue, _)| queue == "outcomes").map(|(_, it)| &it.message);
         for message in outcomes.filter(|message| message.property("mailOutcome") == Some("deferred")) {
             let whom = (&message.correlation_id, message.property("mailRecipients"));
-            let can_be_copied = message.property(REFUSED).is_none() && broker.full.is_empty();
+            let can_be_copied = message.property(REFUSED).is_none() && broker.takes_all();
             let is_requeued = !self.suspended.is_empty();
             self.world
                 .check(told.insert(whom) || !can_be_copied || is_requeued, format_args!("{whom:?} is deferred twice"));
@@ -243,7 +245,8 @@ impl Scenario for Outbound {
             (number.to_string(), Box::new(relay) as Box<dyn Relay>)
         };
         let relays = (0..=self.has_second_relay.into()).map(relay).collect();
-        outbound::run(&self.settings, &mut broker, relays, &mut Transformer(self), context).unwrap();
+        let settings = Settings { returned: Arc::default(), ..self.settings.clone() };
+        outbound::run(&settings, &mut broker, relays, &mut Transformer(self), context).unwrap();
     }
 
     fn advance(&self) -> bool {
@@ -263,7 +266,7 @@ impl Scenario for Outbound {
         world.next_event.set(items.iter().filter_map(|item| item.arrival).min().unwrap_or(Duration::MAX));
         // Only a mail that has gone, and whose copy the broker has yet to take, is worth holding a connection for.
         let broker = self.broker.borrow();
-        let can_copy = broker.full.is_empty() && items.iter().all(|item| item.kind != Kind::CannotBeCopied);
+        let can_copy = broker.takes_all() && items.iter().all(|item| item.kind != Kind::CannotBeCopied);
         let can_copy = can_copy && (broker.no_outcomes.is_empty() || self.settings.outcome_queue.is_none());
         if world.is_in(&self.down) && !self.has_second_relay && can_copy && world.faults.get() == 0 {
             let is_held_long =

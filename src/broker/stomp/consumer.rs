@@ -147,10 +147,11 @@ impl Consumer for Receiver {
 
     fn receive(&mut self, source: usize) -> Option<std::result::Result<Delivery, Box<Unread>>> {
         let feed = self.feeds.get_mut(source).filter(|_| !self.must_reread)?;
+        let history = feed.history();
         let (number, message) = feed.next(&self.connection)?;
         let (tag, has_unique_id) = (Tag { source, number }, self.connection.dialect.ids != Ids::Senders);
         match message {
-            Ok(message) => Some(Ok(Delivery { message, has_unique_id, tag })),
+            Ok(message) => Some(Ok(Delivery { message, has_unique_id, history, tag })),
             Err(unread) if self.may_be_convertible(&self.feeds[source], unread.0) => {
                 self.memory.objects.set(Objects::Asked);
                 self.must_reread = true;
@@ -179,7 +180,10 @@ impl Consumer for Receiver {
     }
 
     fn await_receipt(&mut self) -> Result<()> {
-        let Some((ticket, _)) = self.receipts.pop_front() else { return Ok(()) };
+        let Some((ticket, _)) = self.receipts.pop_front() else {
+            self.unreceipted = 0;
+            return self.catch_up();
+        };
         self.connection.confirm(ticket).map_err(|failure| self.note_end(failure))
     }
 

@@ -11,9 +11,9 @@ use super::connection::Connection;
 use super::dialect::{Lock, Unsubscribed, Window};
 use super::headers::{self, Unreadable};
 use super::prefetch::Prefetch;
-use super::renewal::Renewal;
+use super::renewal::{self, Renewal};
 use super::subscription::{Ack, Subscription, SubscriptionId, WHOLE_QUEUE};
-use crate::broker::{Backlog, Destination, Message, Source};
+use crate::broker::{Backlog, Destination, History, Message, Source};
 use crate::failure::Result;
 use crate::limits;
 use crate::memory::{self, Room, Shortage};
@@ -161,6 +161,15 @@ impl Feed {
             self.change_state(self.last_number, State::Unreadable);
         }
         Some((self.last_number, message))
+    }
+
+    /// Of the message that `next` will give.
+    pub(super) fn history(&self) -> History {
+        match self.inbox.front().map(|arrival| &arrival.frame) {
+            Some(frame) if renewal::is_worn(frame) => History::NearLimit,
+            Some(frame) if frame.header("redelivered") == Some("true") => History::Redelivered,
+            _ => History::New,
+        }
     }
 
     /// Tells whether other messages can still come.

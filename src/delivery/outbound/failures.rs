@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::jobs::Job;
+use super::jobs::{self, Job};
 use super::outcomes;
-use super::republisher::{Purpose, Send};
+use super::pending::{Purpose, Send};
 use super::session::Session;
 use crate::broker::{Message, Source};
 use crate::delivery::blame::{Evidence, Ruling};
@@ -34,7 +34,7 @@ impl Session<'_, '_> {
             log::warn!("message {} stays queued, and may be mailed twice: {failure}", job.name());
         }
         // Only a relay that lets us in again can have anything against one mail.
-        let evidence = Evidence::new((&job.message.properties, job.message.body.as_bytes()), ());
+        let evidence = Evidence::new(jobs::fingerprint(&job.message, &[]), ());
         let may_be_the_cause =
             failure.scope == Scope::Bridge && failure.pause != Pause::None && !self.context.clock.is_stopping();
         let relays = &mut self.outbound.relays;
@@ -65,7 +65,7 @@ impl Session<'_, '_> {
     pub(super) fn fail(&mut self, job: Job, refusals: Vec<Refusal>) {
         let Some(refusal) = refusals.iter().find(|refusal| may_be_ours(refusal)) else {
             let copies = self.copies(&job, &refusals, false);
-            return self.settle(job.tag, copies, false);
+            return self.settle(&job, copies, false);
         };
         // Many mails to one mailbox that is full or busy are one failure.
         let item = if refusal.code.as_ref().is_some_and(is_about_mailbox) { &refusal.recipient } else { &job.id };
@@ -131,9 +131,9 @@ impl Session<'_, '_> {
                 && self.outbound.presumed.len() < limits::PREFETCH_MESSAGES
             {
                 entries.for_each(|entry| entry.message.set_property(records::PRESUMED, &job.id));
-                self.outbound.presumed.push((job.id, job.message.expires));
+                self.outbound.presumed.push((job.id.clone(), job.message.expires));
             }
-            self.settle(job.tag, copies, false);
+            self.settle(&job, copies, false);
         }
         has_ruled
     }
@@ -187,7 +187,7 @@ impl Session<'_, '_> {
     pub(super) fn put_back(&mut self, job: Job) {
         let due = self.retry_of(&job).due;
         let message = job.message.share();
-        self.republisher.add(job.tag, vec![self.retry_entry(&job, message, due)], false);
+        self.republisher.add(&job, vec![self.retry_entry(&job, message, due)], false);
     }
 
     /// The clock may have stepped since the message came.

@@ -1,10 +1,11 @@
 //! Where the work comes from: the source and the two retry queues, which take turns so that none starves another.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Settings;
-use crate::broker::{Broker, Consumer, Delivery, Destination, Message, Source, Tag, Unread};
+use crate::broker::{Broker, Consumer, Delivery, Destination, History, Message, Source, Tag, Unread};
 use crate::delivery::Context;
 use crate::delivery::records::{self, Retry};
 use crate::failure::{Failure, Result, Scope};
@@ -36,6 +37,7 @@ pub struct Job {
     pub id: String,
     pub retry: Option<Retry>,
     pub has_failed: bool,
+    pub history: History,
     pub tag: Tag,
     /// Of its mail, once that is written.
     pub message_id: Option<String>,
@@ -95,7 +97,7 @@ impl<'a> Jobs<'a> {
     /// The job for an entry that has never reached a retry queue.
     pub fn retry_job(&self, mut entry: Message, tag: Tag) -> Option<Job> {
         let retry = Retry::take(&mut entry).ok()??;
-        Some(Job::new(entry.into_whole(), retry.id.clone(), Some(retry), tag))
+        Some(Job::new(entry.into_whole(), retry.id.clone(), Some(retry), History::New, tag))
     }
 
     pub fn time_to_next_retry(&self) -> Duration {
@@ -159,7 +161,7 @@ impl<'a> Jobs<'a> {
         self.context.control.usage.note_error(failure);
         let mut figures = self.context.control.usage.figures();
         // Not every broker gives a message an id of its own.
-        let key = id::digest(&[format!("{:?}", (&head.id, &head.correlation_id, &head.properties, size)).as_bytes()]);
+        let key = fingerprint(head, &size.to_be_bytes());
         let is_new = !stays || figures.unreadable.insert(key);
         figures.failed += u64::from(is_new);
         if *stays && figures.undelivered.flag(key) {
@@ -167,7 +169,8 @@ impl<'a> Jobs<'a> {
         }
     }
 
-    fn job(&mut self, Delivery { mut message, has_unique_id, tag }: Delivery) -> std::result::Result<Job, Box<Unread>> {
+    fn job(&mut self, delivery: Delivery) -> std::result::Result<Job, Box<Unread>> {
+        let Delivery { mut message, has_unique_id, history, tag } = delivery;
         let (settings, clock) = (self.settings, self.context.clock);
         let retry = if tag.source == SOURCE { Ok(None) } else { Retry::take(&mut message) };
         let retry = retry.map_err(|cause| {
@@ -183,13 +186,11 @@ impl<'a> Jobs<'a> {
             (Some(retry), _) => retry.id.clone(),
             (None, Some(id)) if has_unique_id => id::hex(id::digest(&[token, id.as_bytes()])),
             // Mail programs drop a second mail with the same Message-ID.
-            (None, Some(_)) => {
-                id::hex(id::digest(&[token, format!("{:?}", message.properties).as_bytes(), message.body.as_bytes()]))
-            }
+            (None, Some(_)) => id::hex(fingerprint(&message, token)),
             (None, None) => id::hex(clock.random()),
         };
         records::take_origin(&mut message);
-        Ok(Job::new(message, id, retry, tag))
+        Ok(Job::new(message, id, retry, history, tag))
     }
 }
 
@@ -202,11 +203,12 @@ impl Drop for Jobs<'_> {
 }
 
 impl Job {
-    fn new(message: Message, id: String, retry: Option<Retry>, tag: Tag) -> Self {
+    fn new(message: Message, id: String, retry: Option<Retry>, history: History, tag: Tag) -> Self {
         Self {
             message: Arc::new(message),
             id,
             has_failed: retry.is_some(),
+            history,
             retry,
             tag,
             message_id: None,
@@ -234,4 +236,10 @@ impl Job {
     pub fn name(&self) -> &str {
         self.message.id.as_ref().unwrap_or(&self.id)
     }
+}
+
+/// The same at each delivery, though a broker may give no id, or give the properties in another order.
+pub fn fingerprint(message: &Message, context: &[u8]) -> u128 {
+    let head = format!("{:?}", (&message.id, &message.correlation_id, BTreeSet::from_iter(&message.properties)));
+    id::digest(&[context, head.as_bytes(), message.body.as_bytes()])
 }

@@ -4,9 +4,11 @@ mod failures;
 mod jobs;
 mod outcomes;
 mod pace;
+mod pending;
 mod relays;
 mod report;
 mod republisher;
+mod returned;
 mod session;
 
 use std::sync::Arc;
@@ -15,6 +17,7 @@ use std::time::Duration;
 use failures::Suspect;
 pub use pace::Pace;
 use relays::Relays;
+pub use returned::Returned;
 use session::Session;
 
 use super::Context;
@@ -40,6 +43,7 @@ pub struct Settings {
     pub error_policy: OutboundPolicy,
     pub retry_interval: Duration,
     pub pace: Option<Arc<Pace>>,
+    pub returned: Arc<Returned>,
     pub maillog: bool,
 }
 

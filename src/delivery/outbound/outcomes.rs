@@ -2,7 +2,7 @@
 
 use super::Settings;
 use super::jobs::Job;
-use super::republisher::{Purpose, Send};
+use super::pending::{Purpose, Send};
 use crate::broker::{Body, Destination, Message};
 use crate::config::properties::{DIAGNOSTIC, MESSAGE_ID, OUTCOME, RECIPIENTS, STATUS};
 use crate::delivery::records;

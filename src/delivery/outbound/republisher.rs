@@ -3,22 +3,27 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::broker::{Broker, Destination, Message, Publisher, Tag, Ticket};
+use super::Settings;
+use super::jobs::{Job, fingerprint};
+use super::pending::{PendingAck, Purpose, Send};
+use crate::broker::{Broker, History, Message, Publisher, Tag, Ticket};
 use crate::delivery::{Context, records};
 use crate::failure::{Failure, Result};
 use crate::limits;
 
 pub struct Republisher<'a> {
     context: Context<'a>,
-    retry_interval: Duration,
-    /// Opened when it is first needed.
+    settings: &'a Settings,
+    /// An idle one. It is opened when it is first needed.
     publisher: Option<Box<dyn Publisher>>,
     waiting: VecDeque<PendingAck>,
-    in_flight: Option<InFlight>,
+    /// More than one only while the broker holds some back, and each for another destination.
+    in_flight: Vec<InFlight>,
     /// When a message first had to wait for a new connection, which brings it again.
     dropped: Option<Instant>,
     /// A copy waits until fewer messages are in doubt.
     lacks_room: bool,
+    opened: Instant,
     last_commit: Instant,
     last_stored: Instant,
     /// The last failure, while any message is held up by one.
@@ -27,98 +32,80 @@ pub struct Republisher<'a> {
 
 /// The last send of each of these is on its way.
 struct InFlight {
+    publisher: Box<dyn Publisher>,
     batch: Vec<PendingAck>,
     ticket: Ticket,
     began: Instant,
 }
 
-/// A message that is done with, and what must reach the broker before it is acknowledged.
-struct PendingAck {
-    tag: Tag,
-    /// In reverse order.
-    sends: Vec<Send>,
-    /// It has been mailed or copied, and would be again if it came back.
-    would_repeat: bool,
-    failures: u32,
-    since: Instant,
-    /// Not before this.
-    due: Instant,
-}
-
-pub struct Send {
-    pub destination: Destination,
-    pub message: Message,
-    pub purpose: Purpose,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Purpose {
-    Retry,
-    Record,
-    /// It goes before the copies, so that a program hears of a deferral before it hears of the retry.
-    Outcome,
-    /// Whoever asked may be gone, with their temporary queue. That is no reason to mail the message again.
-    Reply,
-}
-
 const BATCH_SENDS: usize = limits::UNCONFIRMED_MAILS / 2;
 /// A send that takes longer lets other messages past its own.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// A batch that takes longer lets other destinations have a new connection, up to this many in all.
+const HELD_BACK_TIME: Duration = Duration::from_secs(1);
+const MOST_CONNECTIONS: usize = 4;
 /// How long a stop waits for a full outcome queue.
 const STOP_PATIENCE: Duration = Duration::from_secs(2);
 /// While mails pass quickly, a batch waits this long after the last one to fill, since each costs the broker a disk sync.
 const LINGER: Duration = Duration::from_millis(5);
 
-impl PendingAck {
-    /// Whether its next send has this purpose.
-    fn is_at(&self, purpose: Purpose) -> bool {
-        self.sends.last().is_some_and(|send| send.purpose == purpose)
-    }
-}
-
 impl<'a> Republisher<'a> {
-    pub fn new(context: Context<'a>, retry_interval: Duration) -> Self {
-        let waiting = VecDeque::new();
+    pub fn new(context: Context<'a>, settings: &'a Settings) -> Self {
+        let now = context.clock.now();
         Self {
             context,
-            retry_interval,
+            settings,
             publisher: None,
-            waiting,
-            in_flight: None,
+            waiting: VecDeque::new(),
+            in_flight: Vec::new(),
             dropped: None,
             lacks_room: false,
-            last_commit: context.clock.now(),
-            last_stored: context.clock.now(),
+            opened: now,
+            last_commit: now,
+            last_stored: now,
             failure: None,
         }
     }
 
-    pub fn add(&mut self, tag: Tag, sends: Vec<Send>, would_repeat: bool) {
+    pub fn add(&mut self, job: &Job, sends: Vec<Send>, would_repeat: bool) {
+        let (&Job { tag, history, .. }, now) = (job, self.context.clock.now());
+        let can_be_half_done = sends.iter().any(Send::is_copy) && (would_repeat || sends.len() > 1);
+        let comes_again = job.is_retried() || !self.settings.source.is_non_durable();
+        let fingerprint = (can_be_half_done && comes_again).then(|| fingerprint(&job.message, &[]));
+        let pending = PendingAck { tag, sends, would_repeat, fingerprint, history, failures: 0, since: now, due: now };
+        self.waiting.push_back(pending);
+    }
+
+    /// Goes on with a message that an earlier connection has left half done, and tells whether this is one.
+    pub fn resume(&mut self, job: &Job) -> bool {
         let now = self.context.clock.now();
-        self.waiting.push_back(PendingAck { tag, sends, would_repeat, failures: 0, since: now, due: now });
+        let Some(pending) = self.settings.returned.take(job, now) else { return false };
+        self.waiting.push_back(PendingAck { tag: job.tag, history: job.history, due: now, ..pending });
+        true
     }
 
     /// Does what it can without waiting, and returns the messages that may now be acknowledged. No more than `room`
     /// further messages come into doubt.
     pub fn advance(&mut self, broker: &mut dyn Broker, room: usize, is_more_coming: bool) -> Vec<Tag> {
-        if let (Some(publisher), Some(flight)) = (&mut self.publisher, self.in_flight.take()) {
-            match (publisher.poll(), publisher.is_confirmed(flight.ticket)) {
-                (_, true) => self.conclude(flight.batch, &Ok(())),
-                (Ok(()), false) => self.in_flight = Some(flight),
+        for mut flight in std::mem::take(&mut self.in_flight) {
+            match (flight.publisher.poll(), flight.publisher.is_confirmed(flight.ticket)) {
+                (_, true) => {
+                    self.publisher = Some(flight.publisher);
+                    self.conclude(flight.batch, &Ok(()));
+                }
+                (Ok(()), false) => self.in_flight.push(flight),
                 (lost, false) => self.conclude(flight.batch, &lost),
             }
         }
         let ready = self.waiting.iter().filter(|pending| !pending.sends.is_empty()).count();
         let may_wait = is_more_coming && (1..BATCH_SENDS).contains(&ready);
-        while self.in_flight.is_none()
+        if self.in_flight.len() < MOST_CONNECTIONS
+            && self.in_flight.iter().all(|flight| self.context.since(flight.began) >= HELD_BACK_TIME)
             && !(may_wait && self.context.since(self.last_commit) < LINGER)
             && let Some(batch) = self.next_batch(room)
         {
             self.last_commit = self.context.clock.now();
-            match self.commit(broker, &batch) {
-                Ok(ticket) => self.in_flight = Some(InFlight { batch, ticket, began: self.context.clock.now() }),
-                Err(failure) => self.conclude(batch, &Err(failure)),
-            }
+            self.commit(broker, batch);
         }
         let mut done = Vec::new();
         self.waiting.retain(|pending| {
@@ -155,7 +142,7 @@ impl<'a> Republisher<'a> {
         self.failure.as_ref()?;
         let is_overdue = |pending: &PendingAck| {
             let is_retry = matches!(pending.sends[..], [Send { purpose: Purpose::Retry, .. }]);
-            is_retry && !pending.would_repeat && self.context.since(pending.since) >= self.retry_interval
+            is_retry && !pending.would_repeat && self.context.since(pending.since) >= self.settings.retry_interval
         };
         let mut pending = self.waiting.remove(self.waiting.iter().position(is_overdue)?)?;
         Some((pending.tag, pending.sends.pop()?.message))
@@ -163,15 +150,15 @@ impl<'a> Republisher<'a> {
 
     /// Once their queue refuses outcomes or holds them back, sends them to a retry queue instead, so that their
     /// messages can be acknowledged. Returns the reason, if it has.
-    pub fn park_outcomes(&mut self, queue: &Destination) -> Option<Failure> {
+    pub fn park_outcomes(&mut self) -> Option<Failure> {
+        let queue = &self.settings.early_retry_queue;
         let patience = || if self.context.clock.is_stopping() { STOP_PATIENCE } else { limits::STALL_TIME };
         let is_stalled = |flight: &InFlight| {
             flight.batch[0].is_at(Purpose::Outcome) && self.context.since(flight.began) >= patience()
         };
         let is_refused = |it: &PendingAck| it.is_at(Purpose::Outcome) && it.failures >= limits::INTERRUPTIONS;
-        let failure = if self.in_flight.as_ref().is_some_and(is_stalled) {
-            self.publisher = None;
-            self.waiting.extend(self.in_flight.take().into_iter().flat_map(|flight| flight.batch));
+        let failure = if let Some(index) = self.in_flight.iter().position(is_stalled) {
+            self.waiting.extend(self.in_flight.remove(index).batch);
             Failure::bridge("storing outcomes", "the broker holds them back, as it does when their queue is full")
         } else {
             self.waiting.iter().find(|pending| is_refused(pending)).and(self.failure.as_ref())?.clone()
@@ -179,7 +166,7 @@ impl<'a> Republisher<'a> {
         for pending in &mut self.waiting {
             for send in pending.sends.iter_mut().filter(|send| send.purpose == Purpose::Outcome) {
                 records::park(&mut send.message);
-                (send.destination, send.purpose) = (queue.clone(), Purpose::Record);
+                (send.destination, send.purpose) = (queue.clone(), Purpose::ParkedOutcome);
                 (pending.failures, pending.due) = (0, pending.since);
             }
         }
@@ -188,43 +175,66 @@ impl<'a> Republisher<'a> {
 
     /// Whether no further mail should go, as it might add to what waits here.
     pub fn is_full(&self) -> bool {
-        let bytes = self.waiting.iter().flat_map(|pending| &pending.sends).map(|send| send.message.size());
+        // The half-done cannot be dropped, and a large one must not stop all mail. The bound on repeats keeps them few.
+        let is_stuck = |it: &PendingAck| it.failures > 0 || self.context.since(it.since) >= limits::STALL_TIME;
+        let others = self.waiting.iter().filter(|pending| !(pending.is_half_done() && is_stuck(pending)));
+        let bytes = others.flat_map(|pending| &pending.sends).map(|send| send.message.size());
         self.waiting.len() >= limits::PREFETCH_MESSAGES || bytes.sum::<usize>() > limits::BACKLOG_BYTES
     }
 
     /// How many messages a crash would have mailed twice: those that are mailed, and those whose copy may be stored.
     pub fn in_doubt(&self) -> usize {
-        let in_flight = self.in_flight.as_ref().map_or(0, |flight| flight.batch.len());
-        in_flight + self.waiting.iter().filter(|pending| pending.would_repeat).count()
+        let (now, in_flight) = (self.context.clock.now(), self.in_flight.iter().map(|flight| flight.batch.len()));
+        let returned = if now < self.opened + limits::GIVE_BACK_TIME { self.settings.returned.count(now) } else { 0 };
+        in_flight.sum::<usize>() + returned + self.waiting.iter().filter(|pending| pending.would_repeat).count()
     }
 
-    /// Whether a new connection would mail or copy some message again.
+    /// Whether another consumer would mail or copy some message again.
     pub fn would_repeat(&self) -> bool {
         self.pending().any(|pending| pending.would_repeat)
     }
 
-    /// Whether a copy waits only for confirmations. Its outcome may be stored, and a new connection would repeat that.
-    pub fn lacks_room(&self) -> bool {
-        self.lacks_room
+    /// Whether a new connection that other mail needs may come now. It does not wait long for a half-done message.
+    pub fn allows_reconnect(&self) -> bool {
+        let is_given_up = |it: &PendingAck| {
+            it.is_half_done()
+                && it.history != History::NearLimit
+                && self.context.since(it.since) >= limits::GIVE_BACK_TIME
+        };
+        // A copy that lacks room may have its outcome stored, which a new connection would repeat.
+        !self.lacks_room
+            && self.in_doubt() < limits::UNCONFIRMED_MAILS
+            && self.pending().all(|pending| !pending.would_repeat || is_given_up(pending))
     }
 
-    pub fn is_busy(&self) -> bool {
-        self.in_flight.is_some()
+    /// Whether a receipt is worth waiting for. One that is held back while sends fail is not.
+    pub fn awaits_receipt(&self) -> bool {
+        let is_hopeful = |it: &InFlight| self.failure.is_none() || self.context.since(it.began) < limits::STALL_TIME;
+        self.in_flight.iter().any(is_hopeful)
+    }
+
+    /// Whether a receipt is about to come.
+    pub fn is_prompt(&self) -> bool {
+        self.in_flight.iter().any(|flight| self.context.since(flight.began) < PATIENCE)
     }
 
     /// Whether something is on its way, or on its first try.
     pub fn has_work(&self) -> bool {
-        self.is_busy() || (!self.lacks_room && self.waiting.iter().any(|pending| pending.failures == 0))
+        !self.in_flight.is_empty() || (!self.lacks_room && self.waiting.iter().any(|pending| pending.failures == 0))
     }
 
     /// When the dropped messages should be brought again.
     pub fn reconnect_time(&self) -> Option<Instant> {
-        self.dropped.map(|since| since + self.retry_interval)
+        self.dropped.map(|since| since + self.settings.retry_interval)
     }
 
     pub fn time_to_next(&self) -> Duration {
         let due = self.waiting.iter().map(|pending| self.context.until(pending.due)).min();
-        if self.is_busy() || self.is_full() || self.lacks_room { PATIENCE } else { due.unwrap_or(Duration::MAX) }
+        if !self.in_flight.is_empty() || self.is_full() || self.lacks_room {
+            PATIENCE
+        } else {
+            due.unwrap_or(Duration::MAX)
+        }
     }
 
     fn pending(&self) -> impl Iterator<Item = &PendingAck> {
@@ -250,8 +260,9 @@ impl<'a> Republisher<'a> {
                 }
                 None => true,
             };
-            let (is_due, needs_room) =
-                (pending.due <= now && pending.sends.last().is_some_and(fits), !pending.would_repeat);
+            let is_behind = self.in_flight.iter().any(|flight| flight.batch[0].destination() == pending.destination());
+            let is_due = pending.due <= now && !is_behind && pending.sends.last().is_some_and(fits);
+            let needs_room = !pending.would_repeat;
             if is_due && (!needs_room || room > 0) {
                 room -= usize::from(needs_room);
                 batch.extend(self.waiting.remove(index));
@@ -263,13 +274,17 @@ impl<'a> Republisher<'a> {
         (!batch.is_empty()).then_some(batch)
     }
 
-    fn commit(&mut self, broker: &mut dyn Broker, batch: &[PendingAck]) -> Result<Ticket> {
+    fn commit(&mut self, broker: &mut dyn Broker, batch: Vec<PendingAck>) {
         let alive = self.publisher.take().and_then(|mut publisher| publisher.poll().ok().map(|()| publisher));
-        let publisher = self.publisher.insert(alive.map_or_else(|| broker.publisher(), Ok)?);
+        let mut publisher = match alive.map_or_else(|| broker.publisher(), Ok) {
+            Ok(publisher) => publisher,
+            Err(failure) => return self.conclude(batch, &Err(failure)),
+        };
         for Send { destination, message, .. } in batch.iter().filter_map(|pending| pending.sends.last()) {
             publisher.send(destination, message.clone(), &[], None);
         }
-        Ok(publisher.commit())
+        let ticket = publisher.commit();
+        self.in_flight.push(InFlight { publisher, batch, ticket, began: self.context.clock.now() });
     }
 
     fn conclude(&mut self, batch: Vec<PendingAck>, result: &Result<()>) {
@@ -286,7 +301,7 @@ impl<'a> Republisher<'a> {
                 Err(failure) => {
                     pending.failures += 1;
                     let is_chance = pending.failures < limits::INTERRUPTIONS;
-                    pending.due = if is_chance { now } else { now + self.retry_interval };
+                    pending.due = if is_chance { now } else { now + self.settings.retry_interval };
                     if self.failure.replace(failure.clone()).is_none_or(|last| last.cause != failure.cause) {
                         log::error!("{failure}");
                     }
@@ -299,5 +314,13 @@ impl<'a> Republisher<'a> {
             pending.sends.pop();
             self.waiting.push_front(PendingAck { failures: 0, due: now, ..pending });
         }
+    }
+}
+
+impl Drop for Republisher<'_> {
+    fn drop(&mut self) {
+        let now = self.context.clock.now();
+        let all = self.in_flight.iter_mut().flat_map(|flight| flight.batch.drain(..)).chain(self.waiting.drain(..));
+        all.filter(PendingAck::is_half_done).for_each(|pending| self.settings.returned.add(pending, now));
     }
 }

@@ -1,13 +1,13 @@
 //! One consumer on one broker connection. A message is in turn ready, sent, perhaps a suspect or pending, and acknowledged.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::jobs::{Job, Jobs, Work};
-use super::republisher::{Purpose, Republisher, Send};
-use super::{Outbound, Settings, Written, outcomes};
-use crate::broker::{Backlog, Tag};
+use super::pending::{Purpose, Send};
+use super::republisher::Republisher;
+use super::{Outbound, Written, outcomes};
+use crate::broker::Backlog;
 use crate::delivery::Context;
 use crate::delivery::backoff::{Backoff, Ending};
 use crate::failure::{Failure, Pause, Result, Scope};
@@ -19,8 +19,9 @@ pub struct Session<'s, 'a> {
     pub(super) outbound: &'s mut Outbound<'a>,
     backoff: &'s mut Backoff<'a>,
     pub(super) context: Context<'a>,
-    pub(super) jobs: Jobs<'a>,
+    /// Declared first, so that it notes what is half done before the broker can give that to another consumer.
     pub(super) republisher: Republisher<'a>,
+    pub(super) jobs: Jobs<'a>,
     /// In hand and not yet with the relay.
     pub(super) ready: VecDeque<Job>,
     /// With the relay, oldest first.
@@ -58,7 +59,7 @@ impl<'s, 'a> Session<'s, 'a> {
         let Outbound { settings, context, began, .. } = *outbound;
         Ok(Self {
             jobs: Jobs::open(settings, outbound.broker, context, began)?,
-            republisher: Republisher::new(context, settings.retry_interval),
+            republisher: Republisher::new(context, settings),
             outbound,
             backoff,
             context,
@@ -84,7 +85,9 @@ impl<'s, 'a> Session<'s, 'a> {
             let step = self.step();
             match if received == self.jobs.received { step } else { Progress::Made } {
                 Progress::Made => (self.last_busy, self.has_caught_up) = (self.context.clock.now(), false),
-                Progress::Wait(_) if self.jobs.consumer.unconfirmed() >= limits::UNCONFIRMED_MAILS => {
+                Progress::Wait(_)
+                    if self.room() == 0 && self.jobs.consumer.unconfirmed() > 0 && !self.republisher.is_prompt() =>
+                {
                     self.jobs.consumer.await_receipt()?;
                 }
                 Progress::Wait(_) if self.is_drained() && !self.has_caught_up => {
@@ -110,9 +113,8 @@ impl<'s, 'a> Session<'s, 'a> {
         let room = if self.outbound.settings.source.is_non_durable() { usize::MAX } else { self.room() };
         let stored = self.republisher.advance(self.outbound.broker, room, !self.sent.is_empty());
         self.jobs.consumer.acknowledge_all(&stored);
-        let Settings { early_retry_queue, retry_interval, .. } = self.outbound.settings;
-        if let Some(failure) = self.republisher.park_outcomes(early_retry_queue) {
-            self.pause(Failure { pause: Pause::Asked(*retry_interval), ..failure });
+        if let Some(failure) = self.republisher.park_outcomes() {
+            self.pause(Failure { pause: Pause::Asked(self.outbound.settings.retry_interval), ..failure });
             return Progress::Made;
         }
         // A broker drops what a non-durable subscriber has not taken, so the early retry queue takes a burst.
@@ -163,22 +165,30 @@ impl<'s, 'a> Session<'s, 'a> {
         }
         let mut step = None;
         while (self.sent.is_empty() || self.outbound.relays.current().has_room(looks_ahead))
-            && self.room() > 0
+            && (self.room() > 0 || self.outbound.settings.returned.count(self.context.clock.now()) > 0)
             && !self.republisher.is_full()
             && !self.needs_reconnect()
         {
-            let job = match self.ready.pop_front().map(Work::Send).or_else(|| self.jobs.next()) {
-                Some(Work::Send(job)) => job,
-                Some(Work::Rotate(job)) => {
-                    self.put_back(job);
-                    return Progress::Made;
-                }
-                Some(Work::ParkedOutcome(Job { message, tag, .. })) => {
-                    self.settle(tag, outcomes::unpark(self.outbound.settings, Arc::unwrap_or_clone(message)), false);
-                    return Progress::Made;
-                }
-                None => return step.unwrap_or(Progress::Wait(self.jobs.time_to_next_retry())),
-            };
+            // A half-done message that comes back needs no further room.
+            let has_room = self.room() > 0;
+            let job =
+                match has_room.then(|| self.ready.pop_front()).flatten().map(Work::Send).or_else(|| self.jobs.next()) {
+                    Some(Work::Send(job)) if self.republisher.resume(&job) => return Progress::Made,
+                    Some(Work::Send(job)) if !has_room => {
+                        self.ready.push_back(job);
+                        return Progress::Made;
+                    }
+                    Some(Work::Send(job)) => job,
+                    Some(Work::Rotate(job)) => {
+                        self.put_back(job);
+                        return Progress::Made;
+                    }
+                    Some(Work::ParkedOutcome(job)) => {
+                        self.settle(&job, outcomes::unpark(self.outbound.settings, job.message.share()), false);
+                        return Progress::Made;
+                    }
+                    None => return step.unwrap_or(Progress::Wait(self.jobs.time_to_next_retry())),
+                };
             if self.outbound.relays.should_change() {
                 self.ready.push_front(job);
                 if self.sent.is_empty()
@@ -262,13 +272,17 @@ impl<'s, 'a> Session<'s, 'a> {
             self.copies(&job, &verdict.refused, true)
         };
         sends.extend(outcomes::sent(self.outbound.settings, &job, &verdict.accepted, &verdict.reply));
-        self.settle(job.tag, sends, true);
+        self.settle(&job, sends, true);
         self.note_success();
         self.show(None);
     }
 
-    pub(super) fn settle(&mut self, tag: Tag, sends: Vec<Send>, is_mailed: bool) {
-        if sends.is_empty() { self.jobs.consumer.acknowledge(tag) } else { self.republisher.add(tag, sends, is_mailed) }
+    pub(super) fn settle(&mut self, job: &Job, sends: Vec<Send>, is_mailed: bool) {
+        if sends.is_empty() {
+            self.jobs.consumer.acknowledge(job.tag)
+        } else {
+            self.republisher.add(job, sends, is_mailed)
+        }
     }
 
     /// Starts a pause for a failure of the bridge. What is with the relay still gets its verdict.
@@ -304,7 +318,7 @@ impl<'s, 'a> Session<'s, 'a> {
         if self.clear_hand(ending, quiet >= SUSPECT_TIME && self.ready.is_empty() && !is_paused) {
             return None;
         }
-        match ending.filter(|_| !self.republisher.is_busy() || self.context.clock.is_overdue()) {
+        match ending.filter(|_| !self.republisher.awaits_receipt() || self.context.clock.is_overdue()) {
             Some(Ending::Finished) => return Some(self.last_failure().map_or(Ok(Ending::Finished), Err)),
             Some(Ending::Reconnect) => return Some(Ok(Ending::Reconnect)),
             None => self.show(Some(time)),
@@ -313,20 +327,21 @@ impl<'s, 'a> Session<'s, 'a> {
         None
     }
 
-    /// When the messages in hand should go back to the broker, if that would repeat no mail.
+    /// When the messages in hand should go back to the broker.
     fn reconnect_time(&self, is_paused: bool) -> Option<Instant> {
         let give_back = self.failing_since.filter(|_| is_paused).map(|since| since + limits::GIVE_BACK_TIME);
-        let give_back = give_back.filter(|_| !self.outbound.settings.source.is_non_durable());
+        let give_back =
+            give_back.filter(|_| !self.outbound.settings.source.is_non_durable() && !self.republisher.would_repeat());
         let needed = self.needs_reconnect().then_some(self.last_busy);
         [give_back, needed, self.republisher.reconnect_time()]
             .into_iter()
             .flatten()
             .min()
-            .filter(|_| !self.republisher.would_repeat() && !self.republisher.lacks_room())
+            .filter(|_| self.republisher.allows_reconnect())
     }
 
     fn needs_reconnect(&self) -> bool {
-        self.jobs.consumer.backlog() == Backlog::NeedsReconnect && !self.republisher.would_repeat()
+        self.jobs.consumer.backlog() == Backlog::NeedsReconnect && self.republisher.allows_reconnect()
     }
 
     /// Deals with the suspects and, before a non-durable source ends, with all else. Tells whether that has made work.
