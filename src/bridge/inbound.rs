@@ -10,7 +10,7 @@ use crate::broker::{BrokerOptions, Message};
 use crate::config::{Inbound, Intake, MultipartFormat};
 use crate::delivery::inbound::{self, Handled, Handler, Peers, Settings};
 use crate::delivery::records;
-use crate::failure::{Result, Scope, catch_panic};
+use crate::failure::{Failure, Result, Scope, catch_panic};
 use crate::id::now_millis;
 use crate::limits;
 use crate::mail::{self, Disposal, Mailbox, MailboxOptions};
@@ -122,7 +122,11 @@ impl Bridge<'_> {
 }
 
 impl Handler<Producer> for Bridge<'_> {
-    fn connected(&mut self, store: &mut Producer, _records: Vec<String>) -> Result<()> {
+    fn connected(&mut self, store: &mut Producer, records: Vec<String>) -> Result<()> {
+        if !records.is_empty() {
+            let failure = Failure::bridge("reading the ledger", "it has records of a gateway or of a newer mailbridge");
+            return Err(failure.remedy("upgrade mailbridge, or name another ledger-queue"));
+        }
         if self.settings.multipart_format == MultipartFormat::JmsObject {
             store.require_objects()?;
         }
@@ -139,20 +143,16 @@ impl Handler<Producer> for Bridge<'_> {
         let is_incomplete = sorted.omitted().is_some();
         match sorted {
             Sorted::Deliver(target, messages) => {
-                let mut messages = messages.into_iter();
-                let delivery = messages.next().map(|(message, extra)| (target, message, extra));
-                let sends = messages.map(|(mut message, extra)| {
-                    message.properties.extend(extra.into_iter().map(|(name, value)| (name.into(), value.into())));
-                    (target.clone(), message)
-                });
-                Ok(Handled { delivery, sends: sends.collect(), is_incomplete, ..Handled::default() })
+                let sends = messages.into_iter().map(|(message, extra)| (target, message, extra)).collect();
+                Ok(Handled { sends, is_incomplete, ..Handled::default() })
             }
             Sorted::Reject { reason, notice, properties } => {
-                let copy = settings.reject_queue.clone().map(|queue| {
+                let copy = settings.reject_queue.as_ref().map(|queue| {
                     let mail = Message { properties, ..whole_mail(raw, &shared) };
-                    (queue, records::error(mail, name, &settings.intake.mailbox.to_string(), &reason, now_millis()))
+                    let source = settings.intake.mailbox.to_string();
+                    (queue, records::error(mail, name, &source, &reason, now_millis()), Vec::new())
                 });
-                let notice = notice.map(|notice| (settings.notice_queue.clone(), *notice));
+                let notice = notice.map(|notice| (&settings.notice_queue, *notice, Vec::new()));
                 Ok(Handled {
                     sends: copy.into_iter().chain(notice).collect(),
                     rejection: Some(reason),

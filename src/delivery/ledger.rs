@@ -7,6 +7,8 @@
 //! | `kept ID DIGEST` | it has been published, and is to stay in the mailbox |
 //! | `cursor OWNER CURSOR` | so are all the mails that the cursor covers |
 
+use std::collections::BTreeMap;
+
 use foldhash::{HashMap, HashSet};
 
 use crate::id;
@@ -21,6 +23,8 @@ pub struct Ledger {
     owner: u64,
     entries: HashMap<MailId, Entry>,
     cursor: Option<Cursor>,
+    /// By owner. They are kept, so that a start with a mistyped user or folder does not cost the right one its cursor.
+    other_cursors: BTreeMap<u64, Cursor>,
     /// Noted as kept since the last listing.
     newly_kept: Vec<MailId>,
 }
@@ -70,16 +74,18 @@ impl Ledger {
 
     /// Everything that still counts.
     pub fn records(&self) -> impl Iterator<Item = String> {
-        let cursor = self.cursor.iter().map(|cursor| format!("cursor {:x} {cursor}", self.owner));
-        cursor.chain(self.entries.iter().map(|(&id, entry)| match Self::record(id, entry.digest) {
-            record if entry.is_kept => format!("kept {record}"),
-            record if entry.is_partial => format!("{PARTIAL}{record}"),
-            record => record,
-        }))
+        let cursors = self.cursor.iter().map(|cursor| (&self.owner, cursor)).chain(&self.other_cursors);
+        cursors.map(|(owner, cursor)| format!("cursor {owner:x} {cursor}")).chain(self.entries.iter().map(
+            |(&id, entry)| match Self::record(id, entry.digest) {
+                record if entry.is_kept => format!("kept {record}"),
+                record if entry.is_partial => format!("{PARTIAL}{record}"),
+                record => record,
+            },
+        ))
     }
 
     pub fn size(&self) -> usize {
-        self.entries.len() + usize::from(self.cursor.is_some())
+        self.entries.len() + usize::from(self.cursor.is_some()) + self.other_cursors.len()
     }
 
     pub fn insert(&mut self, id: MailId, digest: u128, is_partial: bool) {
@@ -112,6 +118,10 @@ impl Ledger {
         self.cursor.as_ref()
     }
 
+    pub fn has_only_other_cursors(&self) -> bool {
+        self.cursor.is_none() && !self.other_cursors.is_empty()
+    }
+
     /// Forgets the mails that a listing lacks, and moves the cursor over those that are kept. Tells whether the cursor
     /// or the kept mails have changed.
     pub fn retire(&mut self, listing: &Listing, keeps_all: bool) -> bool {
@@ -121,7 +131,7 @@ impl Ledger {
             self.entries.retain(|_, entry| !keeps_all && !entry.is_kept);
             self.cursor = None;
         }
-        if self.size() == 0 {
+        if self.entries.is_empty() && self.cursor.is_none() {
             return before.is_some();
         }
         let listed: HashSet<MailId> = listing.mails.iter().map(|mail| mail.id).collect();
@@ -138,9 +148,9 @@ impl Ledger {
 
     fn read_cursor(&mut self, text: &str) -> Option<()> {
         let (owner, cursor) = text.split_once(' ')?;
-        let cursor = Cursor::parse(cursor)?;
-        if u128::from_str_radix(owner, 16).ok()? == u128::from(self.owner) {
-            self.cursor = Some(cursor);
+        match (u64::from_str_radix(owner, 16).ok()?, Cursor::parse(cursor)?) {
+            (owner, cursor) if owner == self.owner => self.cursor = Some(cursor),
+            (owner, cursor) => _ = self.other_cursors.insert(owner, cursor),
         }
         Some(())
     }

@@ -43,8 +43,8 @@ impl Service {
         let scope = match response.status().as_u16() {
             200..=299 => return answer.map_err(broken),
             422 => Scope::Message,
-            400 | 413 | 500 | 502 | 504 => Scope::Protected,
-            _ => Scope::Bridge,
+            429 | 503 => Scope::Bridge,
+            _ => Scope::Protected,
         };
         // Only a refusal is quoted: an error page may repeat the URL.
         let words = answer.ok().filter(|_| scope == Scope::Message).map(|words| format!(": {}", excerpt(&words)));

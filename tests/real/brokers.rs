@@ -240,6 +240,41 @@ fn a_change_of_the_transformer_does_not_delete_a_mail_that_was_delivered_in_part
 }
 
 #[test]
+fn a_whole_message_is_not_dropped_as_a_repeat_of_one_that_left_something_out() {
+    on_each_broker(|broker| {
+        let (mailbox, queue) = (Mailbox::new(), unique("in"));
+        mailbox.put(SCREENSHOT);
+        for class in ["TextMessageTransformer", "JsonTransformer"] {
+            let bridge = inbound(&mailbox, "pop3", &queue).set("ledger-queue", unique("ledger"));
+            run_once(&swiftlet(broker, [bridge.set("transformer-class", class)])).success();
+        }
+        let is_whole = Vec::from_iter(broker.drain(&queue).iter().map(|it| it.header("mailOmitted").is_none()));
+        assert_eq!((is_whole, mailbox.count()), (vec![false, true], 0));
+    });
+}
+
+#[test]
+fn a_half_done_message_is_not_mailed_again_on_a_new_connection() {
+    for broker in Broker::among(&[Broker::RabbitMq]) {
+        let (mailbox, queue, errors) = (Mailbox::new(), unique("out"), unique("full.errors"));
+        let to = format!("{}, unknown@lab.test", mailbox.address());
+        broker.send(&queue, &[("to", &to)], &"more than the error queue holds\n".repeat(3000));
+        let link = Proxy::new(broker.name());
+        let far = broker
+            .element()
+            .set("url", broker.url().replace(&lab::port(broker.name()).to_string(), &link.port.to_string()));
+        let bridge = Process::run(&swiftlet(far, [outbound(&queue).set("error-queue", &errors)]));
+        bridge.wait_for_log(&format!("sending to queue {errors}"));
+        link.arm(Fault { step: "ACK".into(), skip: 0, in_reply: false, harm: Harm::Cut });
+        let other = Mailbox::new();
+        broker.send(&queue, &[("to", &other.address())], "its acknowledgement is lost");
+        other.wait_for(2);
+        bridge.stop();
+        assert_eq!((mailbox.count(), broker.drain(&queue).len()), (1, 1));
+    }
+}
+
+#[test]
 fn the_original_of_a_mail_with_a_picture_is_kept_and_delivered_once() {
     for protocol in ["imap", "pop3"] {
         let (mailbox, queue) = (Mailbox::new(), unique("in"));

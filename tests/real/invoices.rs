@@ -115,3 +115,16 @@ fn a_split_mail_is_deleted_only_if_its_files_are_all_of_it() {
         assert_eq!(raws("Originals"), [with_files("New account!", &["c.pdf"]).into_bytes()]);
     });
 }
+
+#[test]
+fn a_file_that_is_too_large_for_the_broker_does_not_have_the_others_repeated_at_each_try() {
+    let (broker, mailbox, queue) = (Broker::Server("rabbitmq"), Mailbox::new(), unique("in"));
+    let large = format!("{}\r\n", "x".repeat(998)).repeat(4300);
+    mailbox.put(with_files("", &["small.pdf", "large.pdf"]).replace("%PDF large.pdf", &large));
+    let bridge = inbound(&mailbox, "imap", &queue).set("split-attachments", "pdf$");
+    let bridge = Process::run(&swiftlet(broker, [bridge.set("transformer-max-message-size", -1)]));
+    bridge.wait_for_logs("flagged mail", 2);
+    bridge.stop();
+    assert!(broker.drain(&queue).len() <= mailbridge::limits::INTERRUPTIONS as usize);
+    assert_eq!(mailbox.count(), 1);
+}

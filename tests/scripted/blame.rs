@@ -242,3 +242,13 @@ fn several_large_mails_that_the_broker_refuses_are_each_flagged() {
     scenario.broker.always("^SEND(?s).*\n\nrefused", hang_up(""));
     scenario.run().wait_for_logs("flagged mail", 3);
 }
+
+#[test]
+fn a_bridge_recovers_when_the_mails_that_made_it_fail_are_marked_as_deleted() {
+    let scenario = Scenario::imap(&["one", "two", "three"]);
+    scenario.server.always("FETCH.*BODY", reply("{tag} NO cannot read it"));
+    let bridge = scenario.run();
+    bridge.wait_for_log("ERROR");
+    scenario.server.state().mails.iter_mut().for_each(|mail| mail.flags += "\\Deleted");
+    bridge.wait_for_log("started again");
+}

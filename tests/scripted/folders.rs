@@ -89,3 +89,27 @@ fn a_mail_that_may_not_be_deleted_is_not_copied_where_there_is_no_move() {
     assert_mentions(&scenario.run_once().exits(1).log, &["right to delete"]);
     assert_eq!(scenario.mails().len(), 1);
 }
+
+#[test]
+fn mail_that_a_server_only_pretends_to_remove_is_reported() {
+    for (scenario, removal, answer) in
+        [(Scenario::imap(&["one"]), "STORE", "{tag} OK done"), (Scenario::pop3(&["one"]), "^DELE", "+OK")]
+    {
+        scenario.server.always(removal, reply(answer));
+        let bridge = scenario.run();
+        bridge.wait_for_log("the server confirms the removal of 1 delivered mails, but keeps them");
+        scenario.server.behave();
+        scenario.wait_for(&["one"]);
+    }
+}
+
+#[test]
+fn mail_that_cannot_be_removed_is_not_downloaded_at_every_pass() {
+    let scenario = Scenario::imap(&["one"]).set("retrieveinterval", 20);
+    scenario.server.always("STORE", reply("{tag} NO [NOPERM] Permission denied"));
+    let _bridge = scenario.run();
+    scenario.server.wait_to_hear("SEARCH ALL", 100);
+    assert!(scenario.server.heard("FETCH.*BODY").len() < 20);
+    scenario.server.behave();
+    scenario.wait_for(&["one"]);
+}

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use mailbridge::broker::{Body, Destination, Message};
@@ -270,6 +270,8 @@ impl Transformer<'_> {
     }
 }
 
+static TARGET: LazyLock<Destination> = LazyLock::new(|| Destination::Queue("target".into()));
+
 impl Handler<Connection> for Transformer<'_> {
     fn connected(&mut self, _: &mut Connection, _: Vec<String>) -> Result<()> {
         Ok(())
@@ -280,7 +282,7 @@ impl Handler<Connection> for Transformer<'_> {
         let message = |part| {
             let mut message = Message::new(Body::Bytes(vec![b'A' + at as u8, b'0' + part as u8]));
             message.properties.extend((kind == Kind::BrokerRefuses).then(|| (REFUSED.to_owned(), String::new())));
-            (Destination::Queue("target".into()), message)
+            (&*TARGET, message, Vec::new())
         };
         match kind {
             Kind::TransformerRefuses => Err(Failure::message("transforming", "no")),

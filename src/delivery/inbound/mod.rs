@@ -90,10 +90,7 @@ pub trait Handler<S> {
 /// What the broker must have before a mail is settled.
 #[derive(Debug, Default)]
 pub struct Handled<'a> {
-    /// What the mail itself has become.
-    pub delivery: Option<(&'a Destination, Message, Vec<Property<'a>>)>,
-    /// Any other messages.
-    pub sends: Vec<(Destination, Message)>,
+    pub sends: Sends<'a>,
     /// For the ledger, each ending in a newline.
     pub records: String,
     /// Why the mail does not count as transferred.
@@ -101,6 +98,9 @@ pub struct Handled<'a> {
     /// The messages leave something out, so the mail must not be destroyed.
     pub is_incomplete: bool,
 }
+
+/// Messages, each with the properties that go out beside its own.
+pub type Sends<'a> = Vec<(&'a Destination, Message, Vec<Property<'a>>)>;
 
 /// What outlives a broker connection.
 struct Inbound<'a, S> {
@@ -183,6 +183,9 @@ impl<S: LedgerStore> Inbound<'_, S> {
             if !self.ledger.read(&record).map_err(|cause| Failure::bridge("reading the ledger", cause))? {
                 others.push(record);
             }
+        }
+        if self.keeps_all() && self.ledger.has_only_other_cursors() {
+            log::warn!("the ledger's cursor is for another user or folder, so all mail in this one counts as new");
         }
         self.handler.connected(&mut store, others)?;
         self.compact(&mut store)?;

@@ -30,6 +30,8 @@ pub struct Pass<'a, 'b, S> {
     pub(super) in_flight: VecDeque<(Ticket, Vec<Taken>)>,
     /// Published before this pass, and yet to be settled.
     repeats: Vec<Taken>,
+    /// Those of them that are being removed.
+    removing: Vec<Identity>,
     /// Settled in a way that may leave them in the mailbox.
     pub(super) originals: Vec<MailId>,
     pub(super) published: usize,
@@ -50,7 +52,7 @@ const REPEAT_BYTES: usize = REQUEST_BYTES / 16;
 
 impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
     pub(super) fn new(inbound: &'a mut Inbound<'b, S>, store: &'a mut S, mailbox: &'a mut dyn Mailbox) -> Self {
-        let (requested, in_flight, repeats, originals) = Default::default();
+        let (requested, in_flight, repeats, removing, originals) = Default::default();
         let usual_size = REQUEST_BYTES / 32;
         Self {
             inbound,
@@ -61,6 +63,7 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
             open: None,
             in_flight,
             repeats,
+            removing,
             originals,
             published: 0,
             has_checked: false,
@@ -69,9 +72,12 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
 
     pub fn run(mut self, listing: Listing) -> Result<Summary> {
         let waiting = self.take_all(listing).inspect_err(|_| self.salvage())?;
-        self.finish()?;
-        let blame = &self.inbound.skipped.blame;
-        match blame.suspects().last().filter(|_| blame.is_failing()) {
+        let finished = self.finish();
+        self.postpone_removals(finished.is_ok());
+        finished?;
+        let skipped = &self.inbound.skipped;
+        let suspects = skipped.blame.suspects().filter(|suspect| skipped.number_of_suspect(suspect.mail.id).is_some());
+        match suspects.last().filter(|_| skipped.blame.is_failing()) {
             Some(suspect) => Err(Failure { scope: Scope::Bridge, ..suspect.failure.clone() }),
             None => Ok(Summary { has_recorded: self.has_checked || self.published > 0, waiting }),
         }
@@ -202,7 +208,9 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
         let is_incomplete = self.inbound.ledger.is_partial(id) || self.inbound.handler.is_incomplete(&raw);
         self.inbound.ledger.insert(id, digest, is_incomplete);
         self.repeats.push(Taken { mail, digest, rejection: None, is_incomplete });
-        self.inbound.skipped.forget(id);
+        if self.inbound.skipped.has_failed(id) {
+            self.inbound.skipped.set(id, number, Status::Postponed(self.inbound.context.clock.now()));
+        }
         self.inbound.context.control.usage.figures().undelivered.remove(id);
         let bytes: usize = self.repeats.iter().map(|taken| taken.mail.size).sum();
         if self.repeats.len() < limits::BATCH_MAILS && bytes < REPEAT_BYTES { Ok(()) } else { self.settle_repeats() }
@@ -210,7 +218,31 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
 
     pub(super) fn settle_repeats(&mut self) -> Result<()> {
         let repeats = std::mem::take(&mut self.repeats);
-        self.settle(&repeats)
+        self.settle(&repeats)?;
+        self.removing.extend(repeats.into_iter().map(|taken| taken.mail));
+        Ok(())
+    }
+
+    /// Mail that the server refuses to remove, or only pretends to, must not be downloaded again at every pass.
+    fn postpone_removals(&mut self, is_confirmed: bool) {
+        let Inbound { skipped, ledger, settings, context, .. } = &mut *self.inbound;
+        let mut ignored = 0;
+        for mail in self.removing.drain(..) {
+            if settings.after_delivery == Disposal::Keep || ledger.state(mail.id) == LedgerState::Kept {
+                skipped.forget(mail.id);
+                continue;
+            }
+            skipped.postpone(&mail, settings.interval, context.clock.now());
+            // One repeat proves nothing, as some servers remove mail late.
+            ignored += usize::from(is_confirmed && !skipped.removed.insert(mail.id));
+        }
+        if ignored > 0 {
+            let cause = format!("the server confirms the removal of {ignored} delivered mails, but keeps them");
+            let failure = Failure::bridge("removing mail", cause)
+                .remedy("give this user the right to delete, or set after-delivery=\"keep\"");
+            log::warn!("{failure}");
+            context.control.usage.note_error(&failure);
+        }
     }
 
     /// Only now is it known that a mail which could not be moved is still there to be kept.
@@ -248,7 +280,7 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
 
     /// A mail over which the server hangs up again and again must not block those behind it.
     fn note_hang_up(&mut self, failure: Failure) -> Failure {
-        let Inbound { skipped, quota, .. } = &mut *self.inbound;
+        let skipped = &mut self.inbound.skipped;
         let oldest =
             self.requested.iter().max_by_key(|&(_, &(_, later))| later).filter(|_| failure.pause != Pause::None);
         if let Some((&number, &(id, _))) = oldest
@@ -257,7 +289,6 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
             let mail =
                 Identity { id, number, size: 0, description: Entry::default().number("number", number as usize) };
             skipped.suspect(Suspect { mail, cause: Cause::MailboxLost, failure: failure.clone() });
-            quota.release(id);
         }
         failure
     }
@@ -268,11 +299,12 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
     }
 
     fn follow_rulings(&mut self) -> Result<()> {
+        let now = self.inbound.context.clock.now();
         while let Some((Suspect { mail, cause, failure }, ruling)) = self.inbound.skipped.blame.next_ruling() {
             let Some(number) = self.inbound.skipped.number_of_suspect(mail.id) else { continue };
             let mail = Identity { number, ..mail };
             match (ruling, cause) {
-                (Ruling::Retry, _) => self.inbound.skipped.set(mail.id, number, Status::Due),
+                (Ruling::Retry, _) => self.inbound.skipped.set(mail.id, number, Status::Postponed(now)),
                 // A queue that was only full for a moment looks the same, so the mail is tried again too.
                 (Ruling::Charge | Ruling::Presume, Cause::BrokerLost) => {
                     self.put_aside(&mail, MailFate::Flag, &failure)?

@@ -1,11 +1,12 @@
 //! The broker's half of a pass: batches on their way, and what follows from their receipts.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::pass::Pass;
 use super::skipped::{Cause, Identity, Suspect};
-use super::{Handled, Inbound};
+use super::{Handled, Inbound, Sends};
 use crate::broker::LedgerStore;
 use crate::config::properties::{OUTCOME, RECIPIENTS};
 use crate::delivery::blame::Evidence;
@@ -42,33 +43,20 @@ impl<S: LedgerStore> Pass<'_, '_, S> {
         }
         let (settings, record, digits) = (self.inbound.settings, Ledger::record(id, digest), &mut [0; 32]);
         let mail_id = id::hex_in(id::digest(&[settings.token.as_bytes(), record.as_bytes()]), digits);
-        let Handled { delivery, sends, mut records, rejection, is_incomplete } =
+        let Handled { sends, mut records, rejection, is_incomplete } =
             match self.inbound.handler.handle(self.store, &raw, mail_id) {
                 Ok(handled) => handled,
                 Err(failure) => return self.fail(id, number, &raw, Some(raw.len()), failure),
             };
         let is_logged = settings.maillog || rejection.is_some() || is_incomplete || is_alone;
-        let carrier = match &delivery {
-            Some((destination, message, _)) => Some((*destination, message)),
-            None => {
-                sends.iter().map(|(queue, copy)| (queue, copy)).find(|(_, copy)| copy.property(ERROR_SOURCE).is_some())
-            }
-        };
-        let (target, correlation_id) = carrier
-            .filter(|_| is_logged)
-            .map(|(target, message)| (target.name().to_owned(), message.correlation_id.clone()))
-            .unzip();
+        let carrier =
+            sends.iter().find(|(_, it, _)| is_logged && (rejection.is_none() || it.property(ERROR_SOURCE).is_some()));
+        let (target, correlation_id) =
+            carrier.map(|(target, message, _)| (target.name().to_owned(), message.correlation_id.clone())).unzip();
         // A search for an address must find its bounce.
-        let extra = delivery.iter().flat_map(|(_, _, extra)| extra).filter(|_| is_logged);
-        let property = |wanted| extra.clone().find(|(name, _)| *name == wanted).map(|(_, value)| value.to_string());
+        let property = |wanted| Some(carrier?.2.iter().find(|(name, _)| *name == wanted)?.1.to_string());
         let (report, recipients) = (property(OUTCOME), property(RECIPIENTS));
-        let first = usize::from(delivery.is_some());
-        if let Some((destination, message, properties)) = delivery {
-            self.store.send(destination, message, &properties, Some(&format_args!("{mail_id}-0")));
-        }
-        for (index, (destination, message)) in (first..).zip(sends) {
-            self.store.send(&destination, message, &[], Some(&format_args!("{mail_id}-{index}")));
-        }
+        send(self.store, mail_id, sends, is_incomplete, self.inbound.skipped.has_failed(id));
         records.extend([if is_incomplete { PARTIAL } else { "" }, &record, "\n"]);
         self.store.append(&records);
         let mut description = Entry::default();
@@ -215,5 +203,19 @@ impl<S: LedgerStore> Pass<'_, '_, S> {
         if let Err(failure) = self.settle_repeats().and(self.finish()) {
             log::debug!("{failure}");
         }
+    }
+}
+
+fn send(store: &mut impl LedgerStore, mail_id: &str, sends: Sends, is_incomplete: bool, has_failed: bool) {
+    // A broker that drops a message by its key must not take one that says less for it.
+    let shape =
+        if sends.len() > 1 || is_incomplete { format!("-{}-{is_incomplete}", sends.len()) } else { String::new() };
+    let mut sends = Vec::from_iter(sends.into_iter().enumerate());
+    // If one is too large for the broker, the others must not be stored anew at each try.
+    if !store.is_atomic() && has_failed {
+        sends.sort_by_key(|(_, (_, message, _))| Reverse(message.size()));
+    }
+    for (index, (destination, message, properties)) in sends {
+        store.send(destination, message, &properties, Some(&format_args!("{mail_id}-{index}{shape}")));
     }
 }

@@ -14,6 +14,8 @@ use crate::memory;
 #[derive(Default)]
 pub struct Skipped {
     mails: HashMap<MailId, Failed>,
+    /// Those of them that the server has said it removed.
+    pub removed: HashSet<MailId>,
     pub blame: Blame<Suspect>,
     /// Counts failures, to put them in order.
     last_turn: u64,
@@ -54,7 +56,6 @@ pub enum Cause {
 pub enum Status {
     Suspect,
     Postponed(Instant),
-    Due,
     /// Until the next start or reload.
     Flagged,
 }
@@ -77,17 +78,15 @@ impl Skipped {
         if listing.renumbered.is_some() {
             self.forget_all();
         }
-        if self.mails.is_empty() {
-            return;
-        }
         let mut listed = HashSet::default();
-        for mail in &listing.mails {
+        for mail in listing.mails.iter().filter(|mail| !mail.deleted) {
             if let Some(failed) = self.mails.get_mut(&mail.id) {
                 failed.number = mail.number;
                 listed.insert(mail.id);
             }
         }
         self.mails.retain(|id, _| listed.contains(id));
+        self.removed.retain(|id| listed.contains(id));
         self.blame.retain(|suspect| listed.contains(&suspect.mail.id));
     }
 
@@ -107,7 +106,6 @@ impl Skipped {
         let is_due = match failed.status {
             Status::Suspect => self.blame.is_failing(),
             Status::Postponed(until) => until <= now,
-            Status::Due => true,
             Status::Flagged => false,
         };
         is_due.then_some(failed.turn)

@@ -60,10 +60,10 @@ fn a_mail_that_kills_the_child_blocks_nothing_and_is_kept() {
 
 #[test]
 fn a_mail_that_breaks_the_service_blocks_nothing_and_is_kept() {
-    survive_poison(
-        command(&["run"]),
-        &serve(|request| if request.contains("poison") { "500 Oops" } else { "201 Fine" }),
-    );
+    for status in ["500 Oops", "403 Forbidden"] {
+        let service = serve(move |request| if request.contains("poison") { status } else { "201 Fine" });
+        survive_poison(command(&["run"]), &service);
+    }
 }
 
 #[test]
