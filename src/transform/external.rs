@@ -54,8 +54,8 @@ impl<C: Channel> External<C> {
         };
         log::debug!("{failure}; probing the transformer");
         match self.ask_once(&Arc::new(format!("{probe}\n").into_bytes().into()), read) {
-            Err(Failure { scope: Scope::Bridge | Scope::Protected, .. }) => {
-                Err(Failure { scope: Scope::Bridge, ..failure })
+            Err(probed @ Failure { scope: Scope::Bridge | Scope::Protected, .. }) => {
+                Err(Failure { scope: Scope::Bridge, ..if probed.is_throttling() { probed } else { failure } })
             }
             _ => {
                 // A child that exits after each answer must not be taken for one that this request kills.

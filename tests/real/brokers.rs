@@ -254,6 +254,18 @@ fn a_whole_message_is_not_dropped_as_a_repeat_of_one_that_left_something_out() {
 }
 
 #[test]
+fn a_ledger_that_cannot_be_read_outlasts_the_delivery_limit() {
+    let (broker, mailbox) = (Broker::Server("rabbitmq-quorum"), Mailbox::new());
+    for page in ["mailbridge-journal 1 1 ab\njmap 7\n", "mailbridge-journal 2 1 ab\n", "an order\n"] {
+        let ledger = unique("ledger");
+        broker.send(&ledger, &[], page);
+        let config = swiftlet(broker, [inbound(&mailbox, "imap", &unique("in")).set("ledger-queue", &ledger)]);
+        (0..25).for_each(|_| _ = run_once(&config).exits(1));
+        assert_eq!(texts(&broker.drain(&ledger)), [page]);
+    }
+}
+
+#[test]
 fn a_half_done_message_is_not_mailed_again_on_a_new_connection() {
     for broker in Broker::among(&[Broker::RabbitMq]) {
         let (mailbox, queue, errors) = (Mailbox::new(), unique("out"), unique("full.errors"));

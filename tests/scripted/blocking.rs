@@ -102,6 +102,22 @@ fn half_done_messages_that_fill_the_bound_on_repeats_go_on_at_once_on_a_new_conn
 }
 
 #[test]
+fn a_single_run_ends_when_half_done_messages_leave_no_room() {
+    let scenario = Scenario::smtp(&[]).set("number-of-consumers", 2);
+    (0..60).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
+    scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
+    scenario.server.once("^MESSAGE", Act::Hold);
+    scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
+    std::thread::scope(|scope| {
+        let run = scope.spawn(|| scenario.run_once());
+        scenario.broker.wait_to_hear("^DISCONNECT", 1);
+        scenario.server.release();
+        assert_mentions(&run.join().unwrap().exits(1).log, &["the queue is full"]);
+    });
+    assert_eq!(scenario.left().len(), 60);
+}
+
+#[test]
 fn a_large_half_done_message_stops_no_other_and_is_not_mailed_again_on_a_new_connection() {
     for consumers in [1, 3] {
         let scenario = Scenario::smtp(&[]).set("retryinterval", 200).set("number-of-consumers", consumers);

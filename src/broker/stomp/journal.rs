@@ -14,9 +14,10 @@ use super::adapter::{Arrival, Step};
 use super::connection::Connection;
 use super::dialect::Lock;
 use super::headers;
+use super::renewal::Renewal;
 use super::subscription::{Ack, Subscription, SubscriptionId, WHOLE_QUEUE};
 use crate::broker::{Body, Destination, Message, Source};
-use crate::failure::{Failure, Result, Scope};
+use crate::failure::{Failure, Pause, Result, Scope};
 use crate::{id, limits};
 
 pub(super) struct Journal {
@@ -113,7 +114,7 @@ impl Journal {
         journal.send_marker(connection)?;
         while !pages.last().is_some_and(|page| page.as_ref().is_ok_and(|page| page.writer == journal.writer)) {
             match journal.expect(connection).and_then(|page| page.ok_or_else(|| journal.taken(Scope::Bridge))) {
-                Ok(arrival) => pages.push(journal.hold(connection, arrival)),
+                Ok(arrival) => pages.push(journal.hold_unless_worn(connection, arrival)),
                 Err(failure) => return Err(pages.into_iter().find_map(Result::err).unwrap_or(failure)),
             }
         }
@@ -276,6 +277,15 @@ impl Journal {
             _ => return Err(self.failure("another copy of the bridge has written to it")),
         }
         Ok(())
+    }
+
+    /// A bridge that fails before it has written its ledger anew must not use up the deliveries of the old pages.
+    fn hold_unless_worn(&mut self, connection: &mut Connection, mut arrival: Arrival) -> Result<Page> {
+        let renewal = Renewal::of(connection, &Source::new(self.queue.clone()));
+        if renewal.is_some_and(|it| it.renew_if_worn(connection, &mut arrival)) {
+            return Err(Failure { pause: Pause::None, ..self.failure("its pages were renewed, and are read again") });
+        }
+        self.hold(connection, arrival)
     }
 
     fn hold(&mut self, connection: &Connection, Arrival { mut frame, .. }: Arrival) -> Result<Page> {

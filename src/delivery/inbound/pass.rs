@@ -230,11 +230,9 @@ impl<'a, 'b, S: LedgerStore> Pass<'a, 'b, S> {
         for mail in self.removing.drain(..) {
             if settings.after_delivery == Disposal::Keep || ledger.state(mail.id) == LedgerState::Kept {
                 skipped.forget(mail.id);
-                continue;
+            } else if skipped.note_removal(&mail, is_confirmed, settings.interval, context.clock.now()) {
+                ignored += 1;
             }
-            skipped.postpone(&mail, settings.interval, context.clock.now());
-            // One repeat proves nothing, as some servers remove mail late.
-            ignored += usize::from(is_confirmed && !skipped.removed.insert(mail.id));
         }
         if ignored > 0 {
             let cause = format!("the server confirms the removal of {ignored} delivered mails, but keeps them");

@@ -207,15 +207,14 @@ impl<S: LedgerStore> Pass<'_, '_, S> {
 }
 
 fn send(store: &mut impl LedgerStore, mail_id: &str, sends: Sends, is_incomplete: bool, has_failed: bool) {
-    // A broker that drops a message by its key must not take one that says less for it.
-    let shape =
-        if sends.len() > 1 || is_incomplete { format!("-{}-{is_incomplete}", sends.len()) } else { String::new() };
+    let count = sends.len();
     let mut sends = Vec::from_iter(sends.into_iter().enumerate());
     // If one is too large for the broker, the others must not be stored anew at each try.
     if !store.is_atomic() && has_failed {
         sends.sort_by_key(|(_, (_, message, _))| Reverse(message.size()));
     }
     for (index, (destination, message, properties)) in sends {
-        store.send(destination, message, &properties, Some(&format_args!("{mail_id}-{index}{shape}")));
+        // A broker that drops repeats by their key must not take a whole message for a partial one.
+        store.send(destination, message, &properties, Some(&format_args!("{mail_id}-{index}-{count}-{is_incomplete}")));
     }
 }

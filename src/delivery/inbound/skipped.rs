@@ -14,8 +14,8 @@ use crate::memory;
 #[derive(Default)]
 pub struct Skipped {
     mails: HashMap<MailId, Failed>,
-    /// Those of them that the server has said it removed.
-    pub removed: HashSet<MailId>,
+    /// Those of them that are delivered and only wait to be removed, with whether the server has confirmed that.
+    removals: HashMap<MailId, bool>,
     pub blame: Blame<Suspect>,
     /// Counts failures, to put them in order.
     last_turn: u64,
@@ -86,7 +86,7 @@ impl Skipped {
             }
         }
         self.mails.retain(|id, _| listed.contains(id));
-        self.removed.retain(|id| listed.contains(id));
+        self.removals.retain(|id, _| listed.contains(id));
         self.blame.retain(|suspect| listed.contains(&suspect.mail.id));
     }
 
@@ -126,7 +126,7 @@ impl Skipped {
     }
 
     pub fn has_failed(&self, id: MailId) -> bool {
-        self.mails.contains_key(&id)
+        self.mails.contains_key(&id) && !self.removals.contains_key(&id)
     }
 
     /// Tells whether the bridge should pause.
@@ -138,6 +138,7 @@ impl Skipped {
         if is_repeat {
             self.blame.end_round();
         }
+        self.removals.remove(&id);
         self.set(id, number, Status::Suspect);
         self.blame.retain(|other| other.mail.id != id);
         self.blame.fail(suspect, evidence, is_repeat)
@@ -155,6 +156,18 @@ impl Skipped {
         let pause = first.saturating_mul(1 << before.min(20)).min(limits::RETRY_PAUSE);
         self.set(mail.id, mail.number, Status::Postponed(now + pause));
         self.mails.entry(mail.id).and_modify(|failed| failed.postponements += 1);
+    }
+
+    /// Notes that a delivered mail has been removed once more. Tells whether the server has falsely confirmed that before.
+    pub fn note_removal(&mut self, mail: &Identity, is_confirmed: bool, interval: Duration, now: Instant) -> bool {
+        let was_confirmed = self.removals.insert(mail.id, is_confirmed) == Some(true);
+        if is_confirmed && !was_confirmed {
+            // A new mail may take over its id.
+            self.set(mail.id, mail.number, Status::Postponed(now));
+        } else {
+            self.postpone(mail, interval, now);
+        }
+        is_confirmed && was_confirmed
     }
 
     pub fn set(&mut self, id: MailId, number: u32, status: Status) {

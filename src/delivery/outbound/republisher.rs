@@ -99,7 +99,9 @@ impl<'a> Republisher<'a> {
         }
         let ready = self.waiting.iter().filter(|pending| !pending.sends.is_empty()).count();
         let may_wait = is_more_coming && (1..BATCH_SENDS).contains(&ready);
-        if self.in_flight.len() < MOST_CONNECTIONS
+        let mut tries = 0..limits::INTERRUPTIONS;
+        while tries.next().is_some()
+            && self.in_flight.len() < MOST_CONNECTIONS
             && self.in_flight.iter().all(|flight| self.context.since(flight.began) >= HELD_BACK_TIME)
             && !(may_wait && self.context.since(self.last_commit) < LINGER)
             && let Some(batch) = self.next_batch(room)

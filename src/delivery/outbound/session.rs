@@ -299,7 +299,7 @@ impl<'s, 'a> Session<'s, 'a> {
 
     fn is_drained(&self) -> bool {
         self.context.control.once
-            && self.ready.is_empty()
+            && (self.ready.is_empty() || (self.room() == 0 && self.republisher.failure.is_some()))
             && !self.needs_reconnect()
             && self.context.since(self.last_busy) >= limits::DRAINED_AFTER
     }
