@@ -103,10 +103,11 @@ fn half_done_messages_that_fill_the_bound_on_repeats_go_on_at_once_on_a_new_conn
 
 #[test]
 fn a_single_run_ends_when_half_done_messages_leave_no_room() {
-    let scenario = Scenario::smtp(&[]).set("number-of-consumers", 2);
-    (0..60).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
+    // The plain ones widen the windows, so that the second consumer has new messages ahead of those of the first.
+    let scenario = Scenario::smtp(&["good"; 200]).set("number-of-consumers", 2);
+    (0..200).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
+    scenario.server.once("^RCPT.*unknown", Act::Hold);
     scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
-    scenario.server.once("^MESSAGE", Act::Hold);
     scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
     std::thread::scope(|scope| {
         let run = scope.spawn(|| scenario.run_once());
@@ -114,7 +115,7 @@ fn a_single_run_ends_when_half_done_messages_leave_no_room() {
         scenario.server.release();
         assert_mentions(&run.join().unwrap().exits(1).log, &["the queue is full"]);
     });
-    assert_eq!(scenario.left().len(), 60);
+    assert_eq!(scenario.left().len(), 199);
 }
 
 #[test]
