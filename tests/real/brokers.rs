@@ -268,9 +268,9 @@ fn a_ledger_that_cannot_be_read_outlasts_the_delivery_limit() {
 #[test]
 fn a_half_done_message_is_not_mailed_again_on_a_new_connection() {
     for broker in Broker::among(&[Broker::RabbitMq]) {
-        let (mailbox, queue, errors) = (Mailbox::new(), unique("out"), unique("full.errors"));
+        let (mailbox, queue, errors) = (Mailbox::new(), unique("out"), unique("/exchange/missing"));
         let to = format!("{}, unknown@lab.test", mailbox.address());
-        broker.send(&queue, &[("to", &to)], &"more than the error queue holds\n".repeat(3000));
+        broker.send(&queue, &[("to", &to)], "half done");
         let link = Proxy::new(broker.name());
         let far = broker
             .element()
