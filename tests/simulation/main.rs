@@ -29,14 +29,15 @@ fn explore(scenario: fn(&World)) {
     };
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let failed = thread::scope(|scope| {
-        let search = |share: &[u64]| share.iter().copied().find(|&seed| run(seed, false).0.is_some());
+        let search = |share: &[u64]| share.iter().copied().find_map(|seed| Some((seed, run(seed, false).0?)));
         let shares = seeds.chunks(seeds.len().div_ceil(cores));
         let threads: Vec<_> = shares.map(|share| scope.spawn(move || search(share))).collect();
         threads.into_iter().find_map(|thread| thread.join().unwrap())
     });
-    if let Some(seed) = failed {
-        let (violation, trace) = run(seed, true);
-        panic!("{}\nSEED={seed}: {}", trace.join("\n"), violation.as_deref().unwrap_or("it does not replay"));
+    if let Some((seed, violation)) = failed {
+        let (replayed, trace) = run(seed, true);
+        assert_eq!(replayed.as_ref(), Some(&violation), "SEED={seed} does not replay");
+        panic!("{}\nSEED={seed}: {violation}", trace.join("\n"));
     }
 }
 
