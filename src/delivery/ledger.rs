@@ -75,13 +75,12 @@ impl Ledger {
     /// Everything that still counts.
     pub fn records(&self) -> impl Iterator<Item = String> {
         let cursors = self.cursor.iter().map(|cursor| (&self.owner, cursor)).chain(&self.other_cursors);
-        cursors.map(|(owner, cursor)| format!("cursor {owner:x} {cursor}")).chain(self.entries.iter().map(
-            |(&id, entry)| match Self::record(id, entry.digest) {
-                record if entry.is_kept => format!("kept {record}"),
-                record if entry.is_partial => format!("{PARTIAL}{record}"),
-                record => record,
-            },
-        ))
+        let entries = self.entries.iter().map(|(&id, entry)| match Self::record(id, entry.digest) {
+            record if entry.is_kept => format!("kept {record}"),
+            record if entry.is_partial => format!("{PARTIAL}{record}"),
+            record => record,
+        });
+        cursors.map(|(owner, cursor)| format!("cursor {owner:x} {cursor}")).chain(entries)
     }
 
     pub fn size(&self) -> usize {

@@ -5,6 +5,13 @@ use crate::peer::{Act, hang_up, reply};
 use crate::scenario::{Scenario, assert_mentions};
 use crate::support::wait_until;
 
+/// The relay refuses one recipient of each, and the broker refuses the copies for the error queue.
+fn send_half_deliverable(scenario: &Scenario, count: usize) {
+    (0..count).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
+    scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
+    scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
+}
+
 #[test]
 fn a_mail_over_which_the_server_hangs_up_is_passed_over() {
     let scenario = Scenario::pop3(&["one", "fatal", "three"]).offering("UIDL TOP USER").set("after-delivery", "keep");
@@ -62,9 +69,7 @@ fn a_relay_that_never_says_whether_it_took_a_mail_gets_three_copies_and_then_one
 #[test]
 fn mails_whose_copies_the_broker_refuses_count_towards_the_bound_on_repeats() {
     let scenario = Scenario::smtp(&[]).set("retryinterval", 20);
-    (0..30).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
-    scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
-    scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
+    send_half_deliverable(&scenario, 30);
     let _bridge = scenario.run();
     scenario.server.wait_to_hear("^MESSAGE", 16);
     scenario.broker.wait_to_hear("^SEND", 100);
@@ -77,10 +82,8 @@ fn mails_whose_copies_the_broker_refuses_count_towards_the_bound_on_repeats() {
 fn mail_goes_on_in_the_room_that_half_done_messages_leave() {
     for half_done in [9, 15] {
         let scenario = Scenario::smtp(&[]);
-        (0..half_done).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
+        send_half_deliverable(&scenario, half_done);
         (0..20).for_each(|_| scenario.send("good@example.test", "plain"));
-        scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
-        scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
         let _bridge = scenario.run();
         wait_until("all are mailed", || scenario.mails().len() == half_done + 20 && scenario.left().len() == half_done);
     }
@@ -89,9 +92,7 @@ fn mail_goes_on_in_the_room_that_half_done_messages_leave() {
 #[test]
 fn half_done_messages_that_fill_the_bound_on_repeats_go_on_at_once_on_a_new_connection() {
     let scenario = Scenario::smtp(&[]).set("retryinterval", 200);
-    (0..20).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
-    scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
-    scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
+    send_half_deliverable(&scenario, 20);
     let _bridge = scenario.run();
     scenario.server.wait_to_hear("^MESSAGE", 16);
     scenario.broker.wait_to_hear("^SEND", 100);
@@ -105,10 +106,8 @@ fn half_done_messages_that_fill_the_bound_on_repeats_go_on_at_once_on_a_new_conn
 fn a_single_run_ends_when_half_done_messages_leave_no_room() {
     // The plain ones widen the windows, so that the second consumer has new messages ahead of those of the first.
     let scenario = Scenario::smtp(&["good"; 200]).set("number-of-consumers", 2);
-    (0..200).for_each(|number| scenario.send("good@example.test, unknown@example.test", &number.to_string()));
     scenario.server.once("^RCPT.*unknown", Act::Hold);
-    scenario.server.always("^RCPT.*unknown", reply("550 5.1.1 no such user"));
-    scenario.broker.always("^SEND(?s).*errorReason", error("the queue is full"));
+    send_half_deliverable(&scenario, 200);
     std::thread::scope(|scope| {
         let run = scope.spawn(|| scenario.run_once());
         scenario.broker.wait_to_hear("^DISCONNECT", 1);

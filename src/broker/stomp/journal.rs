@@ -100,6 +100,7 @@ impl Journal {
             snapshot: None,
             tail: Tail::default(),
         };
+        let renewal = Renewal::of(connection, &source);
         let mut pages: Vec<Result<Page>> = Vec::new();
         if journal.is_grouped || connection.dialect.overlaps {
             // Whoever gets any page gets them all. Until then, the last holder may still be writing.
@@ -114,7 +115,7 @@ impl Journal {
         journal.send_marker(connection)?;
         while !pages.last().is_some_and(|page| page.as_ref().is_ok_and(|page| page.writer == journal.writer)) {
             match journal.expect(connection).and_then(|page| page.ok_or_else(|| journal.taken(Scope::Bridge))) {
-                Ok(arrival) => pages.push(journal.hold_unless_worn(connection, arrival)),
+                Ok(arrival) => pages.push(journal.hold_unless_worn(connection, arrival, renewal.as_deref())),
                 Err(failure) => return Err(pages.into_iter().find_map(Result::err).unwrap_or(failure)),
             }
         }
@@ -280,8 +281,12 @@ impl Journal {
     }
 
     /// A bridge that fails before it has written its ledger anew must not use up the deliveries of the old pages.
-    fn hold_unless_worn(&mut self, connection: &mut Connection, mut arrival: Arrival) -> Result<Page> {
-        let renewal = Renewal::of(connection, &Source::new(self.queue.clone()));
+    fn hold_unless_worn(
+        &mut self,
+        connection: &mut Connection,
+        mut arrival: Arrival,
+        renewal: Option<&Renewal>,
+    ) -> Result<Page> {
         if renewal.is_some_and(|it| it.renew_if_worn(connection, &mut arrival)) {
             return Err(Failure { pause: Pause::None, ..self.failure("its pages were renewed, and are read again") });
         }

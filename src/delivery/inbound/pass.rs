@@ -30,7 +30,7 @@ pub struct Pass<'a, 'b, S> {
     pub(super) in_flight: VecDeque<(Ticket, Vec<Taken>)>,
     /// Published before this pass, and yet to be settled.
     repeats: Vec<Taken>,
-    /// Those of them that are being removed.
+    /// Such mails once they are settled, until the end of the pass shows whether the server has taken that.
     removing: Vec<Identity>,
     /// Settled in a way that may leave them in the mailbox.
     pub(super) originals: Vec<MailId>,

@@ -54,7 +54,8 @@ impl<S: LedgerStore> Pass<'_, '_, S> {
         let (target, correlation_id) =
             carrier.map(|(target, message, _)| (target.name().to_owned(), message.correlation_id.clone())).unzip();
         // A search for an address must find its bounce.
-        let property = |wanted| Some(carrier?.2.iter().find(|(name, _)| *name == wanted)?.1.to_string());
+        let extra = carrier.into_iter().flat_map(|(_, _, extra)| extra);
+        let property = |wanted| extra.clone().find(|(name, _)| *name == wanted).map(|(_, value)| value.to_string());
         let (report, recipients) = (property(OUTCOME), property(RECIPIENTS));
         send(self.store, mail_id, sends, is_incomplete, self.inbound.skipped.has_failed(id));
         records.extend([if is_incomplete { PARTIAL } else { "" }, &record, "\n"]);

@@ -14,8 +14,6 @@ use crate::memory;
 #[derive(Default)]
 pub struct Skipped {
     mails: HashMap<MailId, Failed>,
-    /// Those of them that are delivered and only wait to be removed, with whether the server has confirmed that.
-    removals: HashMap<MailId, bool>,
     pub blame: Blame<Suspect>,
     /// Counts failures, to put them in order.
     last_turn: u64,
@@ -66,6 +64,15 @@ struct Failed {
     number: u32,
     postponements: u32,
     turn: u64,
+    /// Of a mail that is delivered, and only waits to be removed.
+    removal: Option<Removal>,
+}
+
+/// How the last attempt to remove a mail has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Removal {
+    Failed,
+    Confirmed,
 }
 
 const FIRST_POSTPONEMENT: Duration = Duration::from_secs(15);
@@ -86,7 +93,6 @@ impl Skipped {
             }
         }
         self.mails.retain(|id, _| listed.contains(id));
-        self.removals.retain(|id, _| listed.contains(id));
         self.blame.retain(|suspect| listed.contains(&suspect.mail.id));
     }
 
@@ -126,7 +132,7 @@ impl Skipped {
     }
 
     pub fn has_failed(&self, id: MailId) -> bool {
-        self.mails.contains_key(&id) && !self.removals.contains_key(&id)
+        self.mails.get(&id).is_some_and(|failed| failed.removal.is_none())
     }
 
     /// Tells whether the bridge should pause.
@@ -138,8 +144,8 @@ impl Skipped {
         if is_repeat {
             self.blame.end_round();
         }
-        self.removals.remove(&id);
         self.set(id, number, Status::Suspect);
+        self.mails.entry(id).and_modify(|failed| failed.removal = None);
         self.blame.retain(|other| other.mail.id != id);
         self.blame.fail(suspect, evidence, is_repeat)
     }
@@ -158,22 +164,24 @@ impl Skipped {
         self.mails.entry(mail.id).and_modify(|failed| failed.postponements += 1);
     }
 
-    /// Notes that a delivered mail has been removed once more. Tells whether the server has falsely confirmed that before.
+    /// Notes another attempt to remove a delivered mail. Tells whether the server has now confirmed that twice in a row.
     pub fn note_removal(&mut self, mail: &Identity, is_confirmed: bool, interval: Duration, now: Instant) -> bool {
-        let was_confirmed = self.removals.insert(mail.id, is_confirmed) == Some(true);
+        let was_confirmed = self.mails.get(&mail.id).is_some_and(|failed| failed.removal == Some(Removal::Confirmed));
         if is_confirmed && !was_confirmed {
             // A new mail may take over its id.
             self.set(mail.id, mail.number, Status::Postponed(now));
         } else {
             self.postpone(mail, interval, now);
         }
+        let removal = if is_confirmed { Removal::Confirmed } else { Removal::Failed };
+        self.mails.entry(mail.id).and_modify(|failed| failed.removal = Some(removal));
         is_confirmed && was_confirmed
     }
 
     pub fn set(&mut self, id: MailId, number: u32, status: Status) {
         self.last_turn += 1;
-        let postponements = self.mails.get(&id).map_or(0, |failed| failed.postponements);
-        self.mails.insert(id, Failed { status, number, postponements, turn: self.last_turn });
+        let (postponements, removal) = self.mails.get(&id).map_or((0, None), |it| (it.postponements, it.removal));
+        self.mails.insert(id, Failed { status, number, postponements, turn: self.last_turn, removal });
     }
 }
 

@@ -239,7 +239,7 @@ impl Job {
 }
 
 /// The same at each delivery, though a broker may give no id, or give the properties in another order.
-pub fn fingerprint(message: &Message, context: &[u8]) -> u128 {
+pub fn fingerprint(message: &Message, salt: &[u8]) -> u128 {
     let head = format!("{:?}", (&message.id, &message.correlation_id, BTreeSet::from_iter(&message.properties)));
-    id::digest(&[context, head.as_bytes(), message.body.as_bytes()])
+    id::digest(&[salt, head.as_bytes(), message.body.as_bytes()])
 }

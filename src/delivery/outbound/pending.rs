@@ -52,6 +52,7 @@ impl PendingAck {
         self.sends.last().map(|send| &send.destination)
     }
 
+    /// Whether some recipients have their mail or copy, so that `Returned` must remember it if the connection ends.
     pub fn is_half_done(&self) -> bool {
         self.would_repeat && self.fingerprint.is_some()
     }

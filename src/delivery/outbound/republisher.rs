@@ -99,6 +99,7 @@ impl<'a> Republisher<'a> {
         }
         let ready = self.waiting.iter().filter(|pending| !pending.sends.is_empty()).count();
         let may_wait = is_more_coming && (1..BATCH_SENDS).contains(&ready);
+        // A connection that cannot be opened is tried again at once, but must not hold up the session for ever.
         let mut tries = 0..limits::INTERRUPTIONS;
         while tries.next().is_some()
             && self.in_flight.len() < MOST_CONNECTIONS
@@ -187,6 +188,7 @@ impl<'a> Republisher<'a> {
     /// How many messages a crash would have mailed twice: those that are mailed, and those whose copy may be stored.
     pub fn in_doubt(&self) -> usize {
         let (now, in_flight) = (self.context.clock.now(), self.in_flight.iter().map(|flight| flight.batch.len()));
+        // The broker gives the returned ones back soon, unless another mailbridge has got them.
         let returned = if now < self.opened + limits::GIVE_BACK_TIME { self.settings.returned.count(now) } else { 0 };
         in_flight.sum::<usize>() + returned + self.waiting.iter().filter(|pending| pending.would_repeat).count()
     }
@@ -211,12 +213,12 @@ impl<'a> Republisher<'a> {
 
     /// Whether a receipt is worth waiting for. One that is held back while sends fail is not.
     pub fn awaits_receipt(&self) -> bool {
-        let is_hopeful = |it: &InFlight| self.failure.is_none() || self.context.since(it.began) < limits::STALL_TIME;
-        self.in_flight.iter().any(is_hopeful)
+        let may_come = |it: &InFlight| self.failure.is_none() || self.context.since(it.began) < limits::STALL_TIME;
+        self.in_flight.iter().any(may_come)
     }
 
-    /// Whether a receipt is about to come.
-    pub fn is_prompt(&self) -> bool {
+    /// Whether a batch has left so recently that its receipt may be about to come.
+    pub fn has_just_sent(&self) -> bool {
         self.in_flight.iter().any(|flight| self.context.since(flight.began) < PATIENCE)
     }
 

@@ -85,11 +85,7 @@ impl<'s, 'a> Session<'s, 'a> {
             let step = self.step();
             match if received == self.jobs.received { step } else { Progress::Made } {
                 Progress::Made => (self.last_busy, self.has_caught_up) = (self.context.clock.now(), false),
-                Progress::Wait(_)
-                    if self.room() == 0 && self.jobs.consumer.unconfirmed() > 0 && !self.republisher.is_prompt() =>
-                {
-                    self.jobs.consumer.await_receipt()?;
-                }
+                Progress::Wait(_) if self.needs_ack_receipt() => self.jobs.consumer.await_receipt()?,
                 Progress::Wait(_) if self.is_drained() && !self.has_caught_up => {
                     self.jobs.consumer.catch_up()?;
                     self.has_caught_up = true;
@@ -152,6 +148,11 @@ impl<'s, 'a> Session<'s, 'a> {
         limits::UNCONFIRMED_MAILS.saturating_sub(in_doubt)
     }
 
+    /// Whether only a receipt for acknowledgements can soon make room.
+    fn needs_ack_receipt(&self) -> bool {
+        self.room() == 0 && self.jobs.consumer.unconfirmed() > 0 && !self.republisher.has_just_sent()
+    }
+
     /// Hands the relay as many mails as is useful and safe.
     fn fill(&mut self) -> Progress {
         let (looks_ahead, pause) = (self.outbound.author.is_quick(), self.backoff.time_left());
@@ -165,30 +166,30 @@ impl<'s, 'a> Session<'s, 'a> {
         }
         let mut step = None;
         while (self.sent.is_empty() || self.outbound.relays.current().has_room(looks_ahead))
-            && (self.room() > 0 || self.outbound.settings.returned.count(self.context.clock.now()) > 0)
+            && let room = self.room()
+            // A half-done message that comes back needs no further room.
+            && (room > 0 || self.outbound.settings.returned.count(self.context.clock.now()) > 0)
             && !self.republisher.is_full()
             && !self.needs_reconnect()
         {
-            // A half-done message that comes back needs no further room.
-            let has_room = self.room() > 0;
-            let job =
-                match has_room.then(|| self.ready.pop_front()).flatten().map(Work::Send).or_else(|| self.jobs.next()) {
-                    Some(Work::Send(job)) if self.republisher.resume(&job) => return Progress::Made,
-                    Some(Work::Send(job)) if !has_room => {
-                        self.ready.push_back(job);
-                        return Progress::Made;
-                    }
-                    Some(Work::Send(job)) => job,
-                    Some(Work::Rotate(job)) => {
-                        self.put_back(job);
-                        return Progress::Made;
-                    }
-                    Some(Work::ParkedOutcome(job)) => {
-                        self.settle(&job, outcomes::unpark(self.outbound.settings, job.message.share()), false);
-                        return Progress::Made;
-                    }
-                    None => return step.unwrap_or(Progress::Wait(self.jobs.time_to_next_retry())),
-                };
+            let in_hand = if room > 0 { self.ready.pop_front() } else { None };
+            let job = match in_hand.map(Work::Send).or_else(|| self.jobs.next()) {
+                Some(Work::Send(job)) if self.republisher.resume(&job) => return Progress::Made,
+                Some(Work::Send(job)) if room == 0 => {
+                    self.ready.push_back(job);
+                    return Progress::Made;
+                }
+                Some(Work::Send(job)) => job,
+                Some(Work::Rotate(job)) => {
+                    self.put_back(job);
+                    return Progress::Made;
+                }
+                Some(Work::ParkedOutcome(job)) => {
+                    self.settle(&job, outcomes::unpark(self.outbound.settings, job.message.share()), false);
+                    return Progress::Made;
+                }
+                None => return step.unwrap_or(Progress::Wait(self.jobs.time_to_next_retry())),
+            };
             if self.outbound.relays.should_change() {
                 self.ready.push_front(job);
                 if self.sent.is_empty()
